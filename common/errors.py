@@ -1,0 +1,15 @@
+"""The one error that users are meant to read."""
+
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """A problem that the user can mend. The message names the file, the cause and the way out."""
+
+
+def listing(items: Iterable[object], limit: int = 10) -> str:
+    """Indented lines for a message, cut short when there are many."""
+    lines = [f"  {item}" for item in items]
+    if len(lines) > limit:
+        lines[limit:] = [f"  ... and {len(lines) - limit:,} more"]
+    return "\n".join(lines)

@@ -1,0 +1,76 @@
+"""Reading text, and writing so that a kill or a full disk never leaves half a file."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from .errors import UserError
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UserError(
+            f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8 (in Excel: 'CSV UTF-8')."
+        ) from None
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, which becomes `path` if the block ends well."""
+    scratch = path.with_name(f".{path.name}.partial")
+    try:
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(scratch)):
+            error.filename = str(path)
+        raise
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_atomic(path: Path, content: bytes | str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def exclusive(output: Path) -> Iterator[None]:
+    """Be the only writer of a file or folder. The system frees the lock if the process is killed."""
+    target = output.resolve()
+    lock = FileLock(target.with_name(f".{target.name}.lock"))
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise UserError(f"Another command is writing {output}. Wait for it, or choose another output.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def claim_folder(folder: Path, marker: str) -> None:
+    """Make an output folder, unless it holds files but not the `marker` that shows them to be ours."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (folder / marker).exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
+        raise UserError(f"{folder} holds other files, and no {marker}. Choose a new or empty folder.")
+
+
+def link(target: Path, origin: Path) -> list[str]:
+    """Ways from the folder `origin` to `target`: one survives moving both, the other moving `origin`."""
+    return [os.path.relpath(target.resolve(), origin.resolve()), str(target.resolve())]
+
+
+def follow(ways: list[str], origin: Path) -> Path:
+    """The first way of a `link` that still leads somewhere, as short as it can be shown."""
+    paths = [(origin / way).resolve() for way in ways]
+    path = next((path for path in paths if path.exists()), paths[-1])
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -1,0 +1,1 @@
+"""What a dataset is: its tables, the benchmarks, and a reader per annotation format."""
