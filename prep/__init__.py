@@ -1,0 +1,5 @@
+"""From annotations and videos to a dataset folder, and from that folder to batches of frames."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

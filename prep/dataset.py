@@ -1,0 +1,147 @@
+"""The dataset folder: `dataset.json` and the tables, written by prep and read by every later stage."""
+
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..common.errors import UserError
+from ..common.files import write_atomic
+from ..common.formats import Format, Json, digest
+from ..manifests.manifest import QUERIES, VIDEOS
+from .sampler import Sampling
+
+FORMAT = Format("prvr dataset", 1)
+INFO = "dataset.json"
+CLIPS = pa.schema(
+    {
+        **dict.fromkeys(["video_id", "split", "shard"], pa.string()),
+        **dict.fromkeys(["offset", "size", "crc32"], pa.int64()),
+        **dict.fromkeys(["start", "end"], pa.float64()),
+    }
+)
+SCHEMAS = {"videos": VIDEOS, "queries": QUERIES, "clips": CLIPS}
+
+
+def read_info(folder: Path) -> Json | None:
+    path = folder / INFO
+    return FORMAT.loads(path.read_bytes(), path) if path.exists() else None
+
+
+def write_info(folder: Path, info: Json) -> None:
+    write_atomic(folder / INFO, FORMAT.dumps(info))
+
+
+def write_dataset(folder: Path, info: Json, tables: dict[str, pd.DataFrame]) -> bool:
+    """Write what differs, and say whether anything did. In between, the folder is marked as unfinished."""
+    files = {folder / f"{name}.parquet": _parquet(table, SCHEMAS[name]) for name, table in tables.items()}
+    changed = {path: data for path, data in files.items() if not path.exists() or path.read_bytes() != data}
+    if not changed and digest(read_info(folder)) == digest(info):
+        return False
+    write_info(folder, info | {"packed": False})
+    for path, data in changed.items():
+        write_atomic(path, data)
+    write_info(folder, info)
+    return True
+
+
+def _parquet(table: pd.DataFrame, schema: pa.Schema) -> bytes:
+    extras = pa.Schema.from_pandas(table.drop(columns=schema.names), preserve_index=False)
+    buffer = pa.BufferOutputStream()
+    columns = pa.Table.from_pandas(table, pa.schema([*schema, *extras]), preserve_index=False)
+    pq.write_table(columns.replace_schema_metadata(), buffer)
+    return buffer.getvalue().to_pybytes()
+
+
+class Dataset:
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        info = read_info(self.folder)
+        if info is None:
+            inside = [str(path.parent) for path in sorted(self.folder.glob(f"*/{INFO}"))]
+            advice = f"Did you mean {' or '.join(inside)}?" if inside else "Make one with prvr-prep."
+            raise UserError(f"{folder} is not a dataset folder: it has no {INFO}. {advice}")
+        if not info["packed"]:
+            raise UserError(f"{folder} is not fully packed. Run its prvr-prep command again to finish it.")
+        self.info = info
+        self.name: str = info["name"]
+        self.sampling = Sampling(**info["sampling"])
+
+    def split(self, name: str) -> "Split":
+        if name not in self.info["splits"]:
+            raise UserError(
+                f"{self.folder} has no {name} split, only {', '.join(self.info['splits'])}. "
+                f"Give prvr-prep the annotations for it."
+            )
+        videos, queries, clips = (self._table(table, name) for table in SCHEMAS)
+        rows = pd.Index(videos["video_id"])
+        for table in (queries, clips):
+            table["video"] = rows.get_indexer(pd.Index(table["video_id"]))
+        if (queries["video"] < 0).any() or set(clips["video"]) != set(range(len(videos))):
+            raise UserError(f"The tables in {self.folder} name different videos. Run its prvr-prep command again.")
+        return Split(self, name, videos, queries, clips.sort_values(["video", "start"], ignore_index=True))
+
+    def read(self, name: str, offset: int = 0, size: int = -1) -> bytes:
+        try:
+            with (self.folder / name).open("rb") as file:
+                file.seek(offset)
+                return file.read(size)
+        except FileNotFoundError:
+            raise self.damaged(name, "is missing") from None
+
+    def damaged(self, name: str, how: str) -> UserError:
+        return UserError(f"{self.folder}/{name} {how}. Copy it again, or delete it and run prvr-prep again.")
+
+    def _table(self, name: str, split: str) -> pd.DataFrame:
+        try:
+            table = pq.read_table(pa.BufferReader(self.read(f"{name}.parquet")), filters=[("split", "=", split)])
+        except (pa.ArrowException, OSError):
+            raise self.damaged(f"{name}.parquet", "is damaged") from None
+        return table.to_pandas()
+
+
+@dataclass(frozen=True)
+class Split:
+    """One split's tables. In `queries` and `clips`, the column `video` is a row of `videos`."""
+
+    dataset: Dataset
+    name: str
+    videos: pd.DataFrame
+    queries: pd.DataFrame
+    clips: pd.DataFrame
+
+    @cached_property
+    def _places(self) -> list[tuple[Any, ...]]:
+        return list(self.clips[["shard", "offset", "size", "crc32"]].itertuples(index=False, name=None))
+
+    def read_sample(self, clip: int) -> bytes:
+        shard, offset, size, crc32 = self._places[clip]
+        sample = self.dataset.read(shard, offset, size)
+        if zlib.crc32(sample) != crc32:
+            raise self.dataset.damaged(shard, "is cut short or has changed")
+        return sample
+
+    def fingerprints(self) -> dict[str, str]:
+        """Of the frames and of the text, apart: a mended caption leaves the first as it was."""
+        frames = self.clips[["video_id", "crc32"]]
+        text = self.queries.drop(columns="video")
+        return {
+            "frames": digest(frames.to_json(orient="values")),
+            "text": digest(text.to_json(orient="values")),
+        }
+
+    def describe(self) -> Json:
+        """What every result says of its data."""
+        about = self.dataset.info["splits"][self.name]
+        counts = {"videos": about["videos"], "expected_videos": about["expected_videos"]}
+        return {"dataset": self.dataset.name, "split": self.name, "protocol": about["protocol"], **counts}
+
+
+def coverage(described: Json) -> str:
+    """A smaller gallery raises recall, so every result says how much of its own it had."""
+    return f"{described['videos']:,} of {described['expected_videos']:,} videos"

@@ -1,0 +1,76 @@
+"""The one loader: batches of frames, streamed out of the shards by their byte ranges."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+import loky
+import numpy as np
+import simplejpeg
+
+from .dataset import Split
+from .picture import SIZE
+from .samples import decode_sample
+
+BATCHES_AHEAD = 2
+
+Allocate = Callable[[tuple[int, ...]], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Batch:
+    clips: np.ndarray  # [C] rows of the split's clips
+    frames: np.ndarray  # [C,T,224,224,3] uint8 RGB
+    times: np.ndarray  # [C,T] seconds in the video
+
+
+def shuffled_batches(clips: int, size: int, seed: int, epoch: int, drop_last: bool = False) -> list[np.ndarray]:
+    """Every clip once. A lone clip at the end has nothing to be contrasted with, so it joins the last batch."""
+    order = np.random.default_rng([seed, epoch]).permutation(clips)
+    if drop_last and clips > size:
+        order = order[: clips - clips % size]
+    return np.split(order, range(size, len(order) - 1, size))
+
+
+def stream(
+    split: Split,
+    batches: Iterable[np.ndarray],
+    jitter_seed: tuple[int, int] | None = None,
+    allocate: Allocate = partial(np.empty, dtype=np.uint8),  # noqa: B008
+    workers: int | None = None,
+) -> Iterator[Batch]:
+    """Yield `batches` of clips in order: each segment's centre frame, or with a seed a random one of it.
+
+    Threads decode straight into the array from `allocate`, without the GIL, so nothing is copied or pickled.
+    """
+    segments, choices = split.dataset.sampling.frames, split.dataset.sampling.choices(split.name)
+
+    def fill(batch: Batch, row: int) -> None:
+        clip = int(batch.clips[row])
+        times, jpegs = decode_sample(split.read_sample(clip))
+        picks = np.full(segments, choices // 2)
+        if jitter_seed:
+            picks = np.random.default_rng([*jitter_seed, clip]).integers(choices, size=segments)
+        for segment, index in enumerate((np.arange(segments) * choices + picks).tolist()):
+            simplejpeg.decode_jpeg(jpegs[index], buffer=batch.frames[row, segment])
+            batch.times[row, segment] = times[index]
+
+    def finish(batch: Batch, rows: list[Future[None]]) -> Batch:
+        for row in rows:
+            row.result()
+        return batch
+
+    ahead: deque[tuple[Batch, list[Future[None]]]] = deque()
+    threads = ThreadPoolExecutor(workers or loky.cpu_count())
+    try:
+        for clips in batches:
+            batch = Batch(clips, allocate((len(clips), segments, SIZE, SIZE, 3)), np.empty((len(clips), segments)))
+            ahead.append((batch, [threads.submit(fill, batch, row) for row in range(len(clips))]))
+            if len(ahead) > BATCHES_AHEAD:
+                yield finish(*ahead.popleft())
+        while ahead:
+            yield finish(*ahead.popleft())
+    finally:
+        threads.shutdown(cancel_futures=True)

@@ -1,0 +1,79 @@
+"""A clip as a WebDataset sample: the tar members KEY.json, KEY.000.jpg and onwards."""
+
+import json
+import re
+import tarfile
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+
+from ..common.formats import digest
+from .sampler import Clip
+
+BLOCK = tarfile.BLOCKSIZE
+END_OF_TAR = bytes(2 * BLOCK)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Where a sample lies in a file, and what it was made from."""
+
+    video_id: str
+    start: float
+    end: float
+    source: str  # the media's fingerprint
+    crc32: int  # of the whole sample
+    offset: int
+    size: int
+
+
+def encode_sample(video_id: str, source: str, clip: Clip) -> bytes:
+    # WebDataset cuts a name at its first dot, and one tar header holds only 100 bytes of it.
+    key = f"{re.sub(r'[^A-Za-z0-9_]', '_', video_id)[:60]}-{digest(video_id, clip.start, clip.end)}"
+    about = {"video_id": video_id, "start": clip.start, "end": clip.end, "times": clip.times}
+    about |= {"source": source, "frames_crc32": _checksum(clip.jpegs)}
+    files = {"json": json.dumps(about).encode()} | {f"{n:03}.jpg": jpeg for n, jpeg in enumerate(clip.jpegs)}
+    parts = []
+    for suffix, content in files.items():
+        header = tarfile.TarInfo(f"{key}.{suffix}")
+        header.size = len(content)
+        parts += [header.tobuf(tarfile.USTAR_FORMAT), content, bytes(-len(content) % BLOCK)]
+    return b"".join(parts)
+
+
+def decode_sample(sample: bytes) -> tuple[list[float], list[memoryview]]:
+    """A sample's times and JPEGs."""
+    about, *jpegs = (content for content, _ in _members(sample))
+    return json.loads(bytes(about))["times"], jpegs
+
+
+def index_samples(tar: bytes) -> list[Entry]:
+    """The samples in a shard or a piece of one, as far as they are intact."""
+    entries, offset, members = [], 0, _members(tar)
+    try:
+        for content, _ in members:
+            about = json.loads(bytes(content))
+            jpegs, ends = zip(*(next(members) for _ in about["times"]))
+            if ends[-1] > len(tar) or _checksum(jpegs) != about["frames_crc32"]:
+                break
+            crc32 = zlib.crc32(memoryview(tar)[offset : ends[-1]])
+            described = (about[name] for name in ("video_id", "start", "end", "source"))
+            entries.append(Entry(*described, crc32=crc32, offset=offset, size=ends[-1] - offset))
+            offset = ends[-1]
+    except (ValueError, KeyError, TypeError, RuntimeError):
+        pass  # the damage starts here
+    return entries
+
+
+def _members(tar: bytes) -> Iterator[tuple[memoryview, int]]:
+    """Each member's content and end. Reading only the size field is thirty times as fast as tarfile."""
+    view, offset = memoryview(tar), 0
+    while offset < len(tar) and tar[offset]:
+        start, size = offset + BLOCK, int(tar[offset + 124 : offset + 135], 8)
+        offset = start + size + -size % BLOCK
+        yield view[start : start + size], offset
+
+
+def _checksum(jpegs: Iterable[bytes | memoryview]) -> int:
+    return reduce(lambda crc, jpeg: zlib.crc32(jpeg, crc), jpegs, 0)

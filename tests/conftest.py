@@ -1,0 +1,87 @@
+import json
+
+import pytest
+from hypothesis import settings
+from support import SHARED, lacking, write_raw
+
+from prvr import UserError
+from prvr.prep import prepare
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _environment(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    if request.node.get_closest_marker("shared") and not SHARED.exists():
+        lacking(f"third parties' test data is not at {SHARED}; set PRVR_TEST_DATA")
+    if request.node.get_closest_marker("weights"):
+        request.getfixturevalue("_openai_weights")
+    if request.node.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("there is no CUDA device")
+
+
+@pytest.fixture(scope="session")
+def _openai_weights():
+    from prvr.model.backbone import load_backbone
+
+    try:
+        load_backbone("ViT-B-32")
+    except UserError as error:
+        lacking(str(error))
+
+
+@pytest.fixture(scope="session")
+def make_backbone(tmp_path_factory):
+    """A tiny random CLIP in a folder, as open_clip reads one."""
+
+    def make(seed=0, quick_gelu=True, image_size=224):
+        import open_clip
+        import torch
+        from safetensors.torch import save_file
+
+        vision = {
+            "image_size": image_size,
+            "patch_size": image_size // 4,
+            "layers": 3,
+            "width": 32,
+            "head_width": 16,
+        }
+        text = {"width": 32, "heads": 2, "layers": 2}
+        config = {"embed_dim": 32, "quick_gelu": quick_gelu, "vision_cfg": vision, "text_cfg": text}
+        folder = tmp_path_factory.mktemp("clip")
+        torch.manual_seed(seed)
+        # Noise on every tensor, so that no bias or gain is at a value that would hide a mistake.
+        weights = {name: x + 0.03 * torch.randn_like(x) for name, x in open_clip.CLIP(**config).state_dict().items()}
+        save_file(weights, folder / "open_clip_model.safetensors")
+        (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+        return f"local-dir:{folder}"
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def backbone(make_backbone):
+    return make_backbone()
+
+
+@pytest.fixture(scope="session")
+def raw(tmp_path_factory):
+    """`prepare`'s options for ten training and five val videos. Do not change the files."""
+    return write_raw(tmp_path_factory.mktemp("raw"))
+
+
+@pytest.fixture(scope="session")
+def shards(tmp_path_factory, raw):
+    return prepare("custom", tmp_path_factory.mktemp("shards"), **raw)
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory, shards, backbone):
+    from prvr.train import train
+
+    return train(shards, tmp_path_factory.mktemp("runs") / "tiny", backbone=backbone, epochs=2, batch_size=4, lr=1e-2)

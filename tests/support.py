@@ -1,0 +1,165 @@
+"""Generated videos, datasets and caches, and a way to run the commands."""
+
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+from fractions import Fraction
+from importlib import import_module
+from pathlib import Path
+from unittest import mock
+
+import av
+import numpy as np
+import pandas as pd
+import pytest
+import simplejpeg
+
+from prvr.cache.contents import Cache, Clips, Queries
+from prvr.model import Adapter, ModelSpec, Scoring
+
+ROOT = Path(__file__).parent.parent
+SHARED = Path(os.environ.get("PRVR_TEST_DATA", ROOT.parent / "shared" / "data"))
+BIN = Path(sys.executable).parent
+
+
+def lacking(reason):
+    """Users may lack what a test needs. CI may not."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def ffmpeg(*arguments):
+    if not shutil.which("ffmpeg"):
+        lacking("ffmpeg is not installed")
+    return subprocess.run(["ffmpeg", "-y", "-hide_banner", *map(str, arguments)], capture_output=True, check=True)
+
+
+def moving_picture(index, seed=0, size=(96, 64)):
+    """Smooth colours that differ from frame to frame and from seed to seed."""
+    y, x = np.mgrid[: size[1], : size[0]]
+    phase = np.random.default_rng(seed).uniform(0, 6, 3)
+    waves = [x / 9 + index / 3, y / 7 - index / 5, (x + y) / 20 + index / 11]
+    return np.stack([128 + 100 * np.sin(wave + shift) for wave, shift in zip(waves, phase)], -1).astype(np.uint8)
+
+
+def write_video(path, frames=24, rate=6, seed=0, codec="libx264", options=None, muxer=None, pictures=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pictures = [moving_picture(index, seed) for index in range(frames)] if pictures is None else pictures
+    with av.open(str(path), "w", options=muxer) as container:
+        stream = container.add_stream(codec, Fraction(rate), options)
+        stream.height, stream.width = pictures[0].shape[:2]
+        stream.codec_context.thread_count = 1
+        for picture in pictures:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture)))
+        container.mux(stream.encode())
+    return path
+
+
+def write_frames(folder, count, seed=0):
+    folder.mkdir(parents=True)
+    for index in range(count):
+        (folder / f"{index + 1:05}.jpg").write_bytes(simplejpeg.encode_jpeg(moving_picture(index, seed), 95))
+    return folder
+
+
+def write_csv(path, rows, header=("video", "text", "start", "end", "split")):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header, *rows])
+    return path
+
+
+def write_jsonl(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("\n".join(map(json.dumps, rows)))
+    return path
+
+
+def write_raw(folder, train=10, val=5):
+    """Videos of 4 s with one to three queries each. Returns `prepare`'s options for them."""
+    rows = []
+    for number in range(train + val):
+        write_video(folder / "videos" / f"v{number}.mp4", seed=number)
+        split = "train" if number < train else "val"
+        rows += [(f"v{number}", f"wave {number} part {n}", n, n + 2, split) for n in range(1 + number % 3)]
+    return {"videos": folder / "videos", "annotations": write_csv(folder / "queries.csv", rows), "frames": 4}
+
+
+def random_cache(seed, videos=7, frames=5, width=8, queries=20, most_clips=1, scoring=None):
+    """Frames are a second apart. Some queries have no moment, and some a moment without a frame."""
+    random = np.random.default_rng(seed)
+    counts = random.integers(1, most_clips + 1, videos)
+    starts = frames * np.concatenate([np.arange(count) for count in counts]).astype(float)
+    embeddings = unit(random.normal(size=(len(starts), frames, width))).astype(np.float16)
+    video = random.integers(videos, size=queries)
+    begin = random.uniform(0, frames * counts[video, None] - 0.5, (queries, 2))
+    windows = np.stack(
+        [begin, np.minimum(begin + random.uniform(0.2, 3, begin.shape), frames * counts[video, None])], -1
+    )
+    windows[random.random(queries) < 0.6, 1] = np.nan
+    windows[1:][random.random(queries - 1) < 0.1] = np.nan
+    ids = [f"q{number}" for number in range(queries)]
+    times = starts[:, None] + np.arange(frames) + 0.5
+    return Cache(
+        Adapter(ModelSpec(scoring=scoring or Scoring())),
+        pd.DataFrame({"id": [f"v{number}" for number in range(videos)], "duration": frames * counts.astype(float)}),
+        Clips(
+            np.repeat(np.arange(videos), counts),
+            starts[:, None] + [0, frames],
+            times,
+            np.ones_like(times),
+            embeddings,
+        ),
+        Queries(
+            pd.DataFrame({"id": ids, "text": ids, "video": video}),
+            windows,
+            unit(random.normal(size=(queries, width))),
+        ),
+    )
+
+
+def unit(vectors):
+    vectors = np.asarray(vectors, np.float64)
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+
+
+def slow_score(query, frames, scoring):
+    """One query against one clip, as the paper writes it."""
+    query, frames = unit(query), unit(frames)
+    similarity = frames @ query
+    order = np.argsort(-similarity, kind="stable")
+    kept = order[: scoring.top_k]
+    if scoring.threshold is not None:
+        kept = [order[0], *(index for index in order[1:] if similarity[index] > scoring.threshold)]
+    weights = np.exp(similarity[kept] / scoring.temperature)
+    return unit(weights / weights.sum() @ frames[kept]) @ query
+
+
+def slow_scores(cache, scoring=None):
+    scoring = scoring or cache.adapter.spec.scoring
+    embeddings = cache.clips.embeddings[:]
+    videos = [embeddings[cache.clips.video == video] for video in range(len(cache.videos))]
+    return np.array(
+        [
+            [max(slow_score(query, clip, scoring) for clip in clips) for clips in videos]
+            for query in cache.queries.embeddings
+        ]
+    )
+
+
+def command(line, *more):
+    """Run a command in this process, as its script would. Returns 0, or the message it exits with."""
+    name, *arguments = line.split()
+    with (
+        mock.patch.object(sys, "argv", [name, *arguments, *map(str, more)]),
+        pytest.raises(SystemExit) as stop,
+    ):
+        import_module(f"prvr.{name.removeprefix('prvr-')}.cli").main()
+    return stop.value.code or 0
+
+
+def contents(folder):
+    """Every visible file's bytes."""
+    return {path.name: path.read_bytes() for path in sorted(Path(folder).iterdir()) if path.name[0] != "."}
