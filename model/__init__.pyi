@@ -1,0 +1,9 @@
+from .adapter import Adapter as Adapter
+from .clip import VideoCLIP as VideoCLIP
+from .losses import retrieval_losses as retrieval_losses
+from .run import load_adapter as load_adapter
+from .runtime import pick_runtime as pick_runtime
+from .scores import affinity_scores as affinity_scores
+from .spec import ModelSpec as ModelSpec
+from .spec import Scoring as Scoring
+from .spec import plain_clip as plain_clip

@@ -1,0 +1,88 @@
+"""CLIP for video, with whichever of ITA's additions its spec asks for."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import open_clip
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..common.errors import UserError
+from .attention import GroupedAttention
+from .backbone import load_backbone, resolve_backbone, weights_fingerprint
+from .lora import ADAPTER, add_lora
+from .runtime import Runtime
+from .spec import ModelSpec
+from .towers import ImageTower, TextTower
+
+GLOBAL_HEADS = 8
+
+
+class VideoCLIP(nn.Module):
+    """Built in fp32 on the CPU; `place` then readies it for a device."""
+
+    runtime: Runtime
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self.spec = replace(spec, backbone=resolve_backbone(spec.backbone))
+        clip = load_backbone(spec.backbone)
+        self.weights = weights_fingerprint(clip)
+        self.logit_scale: float = clip.logit_scale.exp().item()
+        self.image, self.text = ImageTower(clip.visual), TextTower(clip)
+        self.width: int = self.image.head.projection.out_features
+        self.requires_grad_(False)
+
+        if spec.lora_rank:
+            for tower in (self.image, self.text):
+                add_lora(tower, ["qkv"], spec.lora_rank, spec.lora_alpha)
+        if spec.frame_embedding:
+            self.image.frame_embedding = nn.Parameter(torch.zeros(spec.frames or 0, self.image.positions.shape[1]))
+        self._group_last_blocks()
+        self.global_attention = None
+        if spec.global_attention:
+            self.global_attention = nn.MultiheadAttention(self.width, GLOBAL_HEADS, batch_first=True)
+            if spec.global_attention_start == "zero":
+                nn.init.zeros_(self.global_attention.out_proj.weight)
+
+    def _group_last_blocks(self) -> None:
+        spec, blocks = self.spec, self.image.blocks
+        if len(spec.groups) > len(blocks):
+            raise UserError(f"groups has {len(spec.groups)} sizes, and {spec.backbone} only {len(blocks)} blocks.")
+        for number, size in enumerate(spec.groups):
+            if size > 1:
+                shift = size // 2 if spec.grouping == "overlapping" and number % 2 else 0
+                bias_start = spec.relative_bias_start if spec.relative_bias else None
+                attention = GroupedAttention(spec.frames or 0, size, shift, spec.grouping == "sliding", bias_start)
+                blocks[number - len(spec.groups)].grouped = attention
+
+    def place(self, runtime: Runtime) -> Self:
+        runtime.place(self)
+        self.runtime = runtime
+        return self
+
+    def trained(self) -> dict[str, nn.Parameter]:
+        """The tensors of the adapter, by their names in its file."""
+        return {name.replace(f".{ADAPTER}", ""): p for name, p in self.named_parameters() if p.requires_grad}
+
+    def tokenize(self, texts: Sequence[str]) -> tuple[list[list[int]], int]:
+        """Token ids without padding, and how many texts had to be cut. The end token always survives."""
+        tokenizer: Any = open_clip.SimpleTokenizer()
+        room = min(self.spec.max_tokens, len(self.text.positions)) - 2
+        words = [tokenizer.encode(text) for text in texts]
+        tokens = [[tokenizer.sot_token_id, *ids[:room], tokenizer.eot_token_id] for ids in words]
+        return tokens, sum(len(ids) > room for ids in words)
+
+    def encode_text(self, tokens: Sequence[Sequence[int]]) -> Tensor:
+        """-> [Q,D], of unit length"""
+        return F.normalize(self.text(tokens), dim=-1)
+
+    def encode_frames(self, frames: Tensor | np.ndarray) -> Tensor:
+        """uint8 RGB [C,T,224,224,3] -> [C,T,D], not yet of unit length"""
+        x = self.runtime.run_tower(self.image, torch.as_tensor(frames))
+        if self.global_attention is not None:
+            x = x + self.global_attention(x, x, x, need_weights=False)[0]
+        return x

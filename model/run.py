@@ -1,0 +1,47 @@
+"""Read a run folder: what was trained, on which shards, and its adapters."""
+
+from pathlib import Path
+
+from ..common.errors import UserError, listing
+from ..common.files import follow
+from ..common.formats import Format, Json
+from .adapter import Adapter
+
+FORMAT = Format("prvr run", 1)
+INFO, BEST, LAST = "run.json", "best.safetensors", "last.safetensors"
+RUNS = Path("runs")
+
+
+def read_run(folder: Path) -> Json | None:
+    path = folder / INFO
+    return FORMAT.loads(path.read_bytes(), path) if path.exists() else None
+
+
+def load_adapter(run: str | Path) -> Adapter:
+    """A run folder's best adapter, or the one in a file."""
+    run = Path(run)
+    path = run / BEST if run.is_dir() else run
+    if not path.is_file():
+        if (run / INFO).exists():
+            raise UserError(f"{run} has not finished an epoch yet. Run its prvr-train command to continue it.")
+        raise UserError(f"{run} is neither a run folder nor an adapter. Make one with prvr-train.")
+    return Adapter.loads(path.read_bytes(), path)
+
+
+def shards_of(run: Path) -> Path:
+    folder = run if run.is_dir() else run.parent
+    info = read_run(folder)
+    if info is None or not (shards := follow(info["shards"], folder)).exists():
+        raise UserError(f"The shards that {run} was trained on cannot be found. Name a dataset with --shards.")
+    return shards
+
+
+def only_run() -> Path:
+    runs = sorted(path.parent for path in RUNS.glob(f"*/{INFO}"))
+    if not runs:
+        raise UserError(f"There is no such cache, and no run under {RUNS}/. Pass --run, or --shards for plain CLIP.")
+    if len(runs) > 1:
+        raise UserError(
+            f"There is no such cache yet. Choose the model to build it from with --run:\n{listing(runs, 30)}"
+        )
+    return runs[0]

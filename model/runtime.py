@@ -1,0 +1,125 @@
+"""The one place that picks the precision, compilation and how memory is spent."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.checkpoint import checkpoint
+
+from ..common.errors import UserError
+from .device import pick_device
+from .towers import Head, ImageTower
+
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+CPU_CHUNK_VALUES = 1600 * 768  # tokens x width: what passes through a block without leaving the cache
+CPU_ACTIVATION_BYTES = 6 << 30  # a job's real allowance may be far below what the machine has free
+GPU_ACTIVATION_SHARE = 0.7  # the rest is for text, batches in flight and fragmentation
+SAVED_VALUES = 13  # a block keeps this many tensors of its input's size for the backward pass
+WORKING_VALUES = 24  # and needs this many more while it runs
+COMPILE_FROM_VALUES = 5e11  # tokens x width x blocks; from here an H100 saves the 20 s that compiling takes
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    precision: str
+    activation_bytes: float
+
+    def __str__(self) -> str:
+        return f"{self.device} in {self.precision}"
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return PRECISIONS[self.precision]
+
+    def place(self, model: torch.nn.Module) -> None:
+        """Move a model here. What is trained, and the heads, stay in fp32."""
+        heads = {p for module in model.modules() if isinstance(module, Head) for p in module.parameters()}
+        for parameter in model.parameters():
+            exact = parameter.requires_grad or parameter in heads or parameter.ndim == 0
+            parameter.data = parameter.data.to(self.device, torch.float32 if exact else self.dtype)
+
+    def allocate(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Host memory for frames, of the kind that a GPU copies from fastest."""
+        return torch.empty(shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda").numpy()
+
+    def loss_scaler(self) -> torch.GradScaler:
+        return torch.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
+
+    def run_tower(self, tower: ImageTower, frames: Tensor) -> Tensor:
+        """Encode [C,T,...] in chunks of clips. Chunks whose activations do not fit are recomputed going back.
+
+        The batch stays whole, so the gradients are the same however little memory there is.
+        """
+        values = frames.shape[1] * tower.positions.numel()
+        saved = SAVED_VALUES * len(tower.blocks) if torch.is_grad_enabled() else 0
+        fitting = max(1, int(self.activation_bytes / (values * (saved + WORKING_VALUES) * self.dtype.itemsize)))
+        size = min(fitting, max(1, CPU_CHUNK_VALUES // values)) if self.device.type == "cpu" else fitting
+        chunks = frames.to(self.device, non_blocking=True).tensor_split(math.ceil(len(frames) / size))
+
+        def encode(chunk: Tensor) -> Tensor:
+            with self._attention_kernels(len(tower.positions)):
+                return tower(chunk)
+
+        # The last chunks are the first that the backward pass frees.
+        recomputed = len(chunks) - fitting // size if saved else 0
+        outputs = [
+            checkpoint(encode, chunk, use_reentrant=False) if number < recomputed else encode(chunk)
+            for number, chunk in enumerate(chunks)
+        ]
+        return torch.cat(outputs)  # pyright: ignore[reportArgumentType]
+
+    def compile_if_worthwhile(self, tower: ImageTower, frame_passes: int) -> None:
+        """Compile the image tower for a job of this many forward passes over a frame (a training pass is two).
+
+        The text tower stays eager: its shapes change with every batch, and it runs in the image tower's shadow.
+        """
+        work = frame_passes * tower.positions.numel() * len(tower.blocks)
+        if self.device.type == "cuda" and work >= COMPILE_FROM_VALUES and self._can_compile():
+            compile_tower(tower)
+
+    def _can_compile(self) -> bool:
+        try:
+            torch.compile(lambda x: x.sin() + 1)(torch.ones(8, device=self.device))
+        except Exception:  # no C compiler, no Triton, or a card too old for it
+            return False
+        return True
+
+    @contextlib.contextmanager
+    def _attention_kernels(self, tokens: int) -> Iterator[None]:
+        # On short sequences the memory-efficient kernel is twice as fast as flash attention.
+        short = self.device.type == "cuda" and tokens <= 64
+        with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]) if short else contextlib.nullcontext():
+            yield
+
+
+def compile_tower(tower: ImageTower, compiler: Callable = torch.compile) -> None:
+    """Block by block, so that equal blocks share one graph."""
+    # Each kind of block has a graph for training and one for encoding, at a full and at a short batch.
+    torch._dynamo.config.recompile_limit = 64
+    tower.embed = compiler(tower.embed)
+    for block in tower.blocks:
+        block.forward = compiler(block.forward)
+
+
+def pick_runtime(device: str | None = None, precision: str | None = None) -> Runtime:
+    chosen = pick_device(device)
+    if precision not in (None, *PRECISIONS):
+        raise UserError(f"There is no precision '{precision}'. Choose from: {', '.join(PRECISIONS)}.")
+
+    if chosen.type == "cpu":
+        fastest = "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+        return Runtime(chosen, precision or fastest, min(CPU_ACTIVATION_BYTES, psutil.virtual_memory().available / 2))
+    if chosen.index is not None:
+        torch.cuda.set_device(chosen)
+    free, total = torch.cuda.mem_get_info()
+    usable = min(free + torch.cuda.memory_reserved(), total * torch.cuda.get_per_process_memory_fraction())
+    fastest = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    return Runtime(chosen, precision or fastest, GPU_ACTIVATION_SHARE * usable)

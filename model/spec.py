@@ -1,0 +1,57 @@
+"""What a model is, as plain data. The defaults are ITA's; `plain_clip` turns every addition off."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, with_config
+
+from ..common.settings import STRICT
+
+DEFAULT_BACKBONE = "ViT-B-32"
+
+
+@with_config(STRICT)
+@dataclass(frozen=True)
+class Scoring:
+    """How a clip's frames make one score."""
+
+    top_k: PositiveInt = 4
+    temperature: PositiveFloat = 0.05
+    threshold: float | None = None  # in place of top_k: the best frame, and all others above this cosine
+
+    def __str__(self) -> str:
+        if self.threshold is not None:
+            return f"frames above {self.threshold:g}, weighted at temperature {self.temperature:g}"
+        if self.top_k == 1:
+            return "best frame"
+        return f"top {self.top_k} frames, weighted at temperature {self.temperature:g}"
+
+
+@with_config(STRICT)
+@dataclass(frozen=True)
+class ModelSpec:
+    backbone: str = DEFAULT_BACKBONE
+    frames: PositiveInt | None = None  # a clip; None if the model takes any number
+    max_tokens: Annotated[int, Field(ge=3)] = 64
+    lora_rank: NonNegativeInt = 8
+    lora_alpha: PositiveFloat = 16.0
+    frame_embedding: bool = True
+    groups: tuple[PositiveInt, ...] = (2, 4)  # frames that attend together, in the last image blocks
+    grouping: Literal["fixed", "overlapping", "sliding"] = "fixed"
+    relative_bias: bool = True
+    relative_bias_start: float = 0.0  # between different frames; far below zero, they start apart
+    global_attention: bool = True
+    global_attention_start: Literal["zero", "random"] = "zero"
+    scoring: Scoring = field(default_factory=Scoring)
+
+
+def plain_clip(backbone: str = DEFAULT_BACKBONE) -> ModelSpec:
+    return ModelSpec(
+        backbone,
+        max_tokens=77,
+        lora_rank=0,
+        frame_embedding=False,
+        groups=(),
+        global_attention=False,
+        scoring=Scoring(top_k=1),
+    )

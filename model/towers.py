@@ -1,0 +1,104 @@
+"""CLIP's image and text towers, rebuilt from our block. They use up the open_clip model that they are given."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .block import Block, linear, plain_norm
+
+# (pixel - 128) / 64 is exact in 16 bits. The rest of CLIP's normalisation is folded into the weights.
+PIXEL_CENTRE, PIXEL_SCALE = 128, 64
+ROW_TOKENS = 128
+
+
+class Head(nn.Module):
+    """The last norm and projection. It stays in fp32, which costs nothing for one token a sequence."""
+
+    def __init__(self, norm: nn.LayerNorm, projection: Tensor) -> None:
+        super().__init__()
+        self.norm, self.projection = plain_norm(norm), linear(projection.T)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.projection(self.norm(x.float()))
+
+
+class ImageTower(nn.Module):
+    def __init__(self, visual: Any) -> None:
+        super().__init__()
+        self.size: tuple[int, int] = tuple(visual.image_size)
+        self.patch: int = visual.patch_size[0]
+        mean, std = (255 * torch.tensor(visual.preprocess_cfg[name]) for name in ("mean", "std"))
+        weight = visual.conv1.weight.detach().permute(0, 2, 3, 1) / std  # [D,y,x,colour]
+        self.patches = linear(weight.flatten(1) * PIXEL_SCALE)
+        positions = visual.positional_embedding.detach().clone()
+        positions[0] += visual.class_embedding.detach()
+        positions[1:] += (weight * (PIXEL_CENTRE - mean)).sum((1, 2, 3))
+        self.positions = nn.Parameter(positions)
+        self.frame_embedding: nn.Parameter | None = None
+        self.norm = plain_norm(visual.ln_pre)
+        self.blocks = nn.ModuleList(map(Block, visual.transformer.resblocks))
+        self.head = Head(visual.ln_post, visual.proj)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        """uint8 [C,T,height,width,3] -> [C,T,D]"""
+        x = self.embed(frames)
+        for block in self.blocks:
+            x = block(x, class_only=block is self.blocks[-1])
+        return self.head(x[:, 0]).unflatten(0, frames.shape[:2])
+
+    def embed(self, frames: Tensor) -> Tensor:
+        pixels, dtype = frames.flatten(0, 1), self.patches.weight.dtype
+        if pixels.shape[1:3] != self.size:
+            resized = F.interpolate(pixels.permute(0, 3, 1, 2).float(), self.size, mode="bicubic", antialias=True)
+            pixels = resized.clamp(0, 255).permute(0, 2, 3, 1)
+        patches = pixels.unfold(1, self.patch, self.patch).unfold(2, self.patch, self.patch).movedim(3, -1)
+        patches = patches.to(dtype, memory_format=torch.contiguous_format).flatten(3).flatten(1, 2)
+        x = F.pad(self.patches((patches - PIXEL_CENTRE) / PIXEL_SCALE), (0, 0, 1, 0)) + self.positions
+        if self.frame_embedding is not None:
+            x = (x.unflatten(0, frames.shape[:2]) + self.frame_embedding[:, None].to(dtype)).flatten(0, 1)
+        return self.norm(x)
+
+
+class TextTower(nn.Module):
+    def __init__(self, clip: Any) -> None:
+        super().__init__()
+        self.words, self.positions = clip.token_embedding, clip.positional_embedding
+        self.blocks = nn.ModuleList(map(Block, clip.transformer.resblocks))
+        self.head = Head(clip.ln_final, clip.text_projection)
+
+    def forward(self, queries: Sequence[Sequence[int]]) -> Tensor:
+        """Token ids, each list ending in the end token -> [Q,D]"""
+        device = self.positions.device
+        tokens, position, ends = (torch.from_numpy(x).to(device, non_blocking=True) for x in pack_rows(queries))
+        x = self.words(tokens) + self.positions[position]
+        # A token sees those from the start of its own query up to itself.
+        place = torch.arange(x.shape[1], device=device)
+        visible = (place <= place[:, None]) & (place >= (place - position)[..., None])
+        bias = torch.where(visible, 0.0, -torch.inf)[:, None].to(x.dtype)
+        for block in self.blocks:
+            x = block(x, bias)
+        return self.head(x.flatten(0, 1)[ends])
+
+
+def pack_rows(queries: Sequence[Sequence[int]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Lay queries end to end in rows, so that a long one pads no other.
+
+    Returns the tokens [N,L], each one's position in its query [N,L], and each query's last flat index [Q].
+    """
+    lengths = list(map(len, queries))
+    width = max(*lengths, min(ROW_TOKENS, sum(lengths)))
+    starts, used = [], 0
+    for length in lengths:
+        if used % width + length > width:
+            used += -used % width
+        starts.append(used)
+        used += length
+    tokens, position = np.zeros((2, used + -used % width), np.int64)
+    for query, start in zip(queries, starts):
+        tokens[start : start + len(query)] = query
+        position[start : start + len(query)] = range(len(query))
+    return tokens.reshape(-1, width), position.reshape(-1, width), np.add(starts, lengths) - 1

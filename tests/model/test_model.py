@@ -1,0 +1,175 @@
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import open_clip
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from support import moving_picture, slow_score
+from torch.nn import functional as F
+
+from prvr import UserError
+from prvr.model import (
+    Adapter,
+    ModelSpec,
+    Scoring,
+    VideoCLIP,
+    affinity_scores,
+    pick_runtime,
+    plain_clip,
+    scores,
+)
+from prvr.model.attention import GroupedAttention
+from prvr.model.backbone import resolve_backbone
+from prvr.model.lora import merge_lora
+from prvr.model.runtime import compile_tower
+
+FP32 = pick_runtime("cpu", "fp32")
+FRAMES = np.array([[moving_picture(t, clip, (224, 224)) for t in range(4)] for clip in range(5)])
+TEXTS = ["a dog", "two\nlines 🐕", "word " * 200, *(f"query {'long ' * n}!" for n in range(20))]
+
+
+def adapted(backbone, runtime=FP32, **settings):
+    """With every trained tensor away from its start."""
+    torch.manual_seed(0)
+    model = VideoCLIP(ModelSpec(backbone, frames=4, **settings)).place(runtime)
+    for tensor in model.trained().values():
+        tensor.data += 0.05 * torch.randn_like(tensor)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("quick_gelu", "size", "tolerance"), [(True, 224, 1e-5), (False, 224, 1e-5), (True, 256, 2e-2)]
+)
+def test_plain_clip_equals_open_clip(make_backbone, quick_gelu, size, tolerance):
+    name = make_backbone(quick_gelu=quick_gelu, image_size=size)
+    stock, _, transform = open_clip.create_model_and_transforms(name)
+    model = VideoCLIP(plain_clip(name)).place(FP32)
+    pictures = torch.stack([transform(Image.fromarray(frame)) for frame in FRAMES[0]])
+    torch.testing.assert_close(model.encode_frames(FRAMES)[0], stock.encode_image(pictures), atol=tolerance, rtol=1e-4)
+    tokens, cut = model.tokenize(TEXTS)
+    assert cut == 1
+    torch.testing.assert_close(model.encode_text(tokens), stock.encode_text(open_clip.tokenize(TEXTS), normalize=True))
+
+
+def gradients(model):
+    logits = affinity_scores(model.encode_text(model.tokenize(TEXTS[:5])[0]), model.encode_frames(FRAMES))
+    loss = F.cross_entropy(20 * logits, torch.arange(5, device=logits.device))
+    return loss, torch.autograd.grad(loss, list(model.trained().values()))
+
+
+@pytest.mark.parametrize("frame_embedding", [True, False])
+def test_saving_memory_changes_no_gradient(backbone, frame_embedding):
+    def with_memory(activation_bytes):
+        model = adapted(backbone, replace(FP32, activation_bytes=activation_bytes), frame_embedding=frame_embedding)
+        passes = []
+        model.image.register_forward_pre_hook(lambda module, inputs: passes.append(len(inputs[0])))
+        return gradients(model), passes
+
+    (plenty, once), (little, in_chunks) = with_memory(1e9), with_memory(1.2e6)
+    assert once == [5] and in_chunks == [2, 2, 1, 2, 2]
+    torch.testing.assert_close(little, plenty)
+
+
+def test_the_image_tower_compiles_whole_and_to_the_same_gradients(backbone):
+    expected = gradients(adapted(backbone))
+    model = adapted(backbone, replace(FP32, activation_bytes=1.2e6))
+    compile_tower(model.image, partial(torch.compile, backend="aot_eager", fullgraph=True))
+    torch.testing.assert_close(gradients(model), expected)
+
+
+def test_merged_lora_equals_unmerged(backbone):
+    model = adapted(backbone)
+    before = model.encode_frames(FRAMES), model.encode_text([[1, 2, 3]])
+    merge_lora(model)
+    assert not any("lora" in name for name in model.state_dict())
+    torch.testing.assert_close(
+        (model.encode_frames(FRAMES), model.encode_text([[1, 2, 3]])), before, atol=1e-5, rtol=1e-4
+    )
+
+
+def test_an_adapter_reloads_on_its_own_backbone_only(backbone, make_backbone):
+    model = adapted(backbone)
+    adapter = Adapter.loads(Adapter.of(model).dumps(), Path("adapter"))
+    assert torch.equal(adapter.build().place(FP32).encode_frames(FRAMES), model.encode_frames(FRAMES))
+    with pytest.raises(UserError, match="not those that this adapter"):
+        replace(adapter, spec=replace(adapter.spec, backbone=make_backbone(seed=1))).build()
+
+
+@pytest.mark.parametrize("name", ["ViT-B-32", "ViT-B/32", "ViT-B-32:openai", "ViT-B-32-quickgelu"])
+def test_openai_weights_always_get_quickgelu(name):
+    assert resolve_backbone(name) == "ViT-B-32-quickgelu:openai"
+
+
+def test_other_standard_vits_keep_their_activation():
+    assert resolve_backbone("ViT-H-14:laion2b_s32b_b79k") == "ViT-H-14:laion2b_s32b_b79k"
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("RN50", "a ResNet"),
+        ("ViT-B-16-SigLIP:webli", "not a standard CLIP ViT"),
+        ("coca_ViT-B-32:laion2b_s13b_b90k", "not a standard CLIP ViT"),
+        ("ViT-B-33", "no model"),
+        ("ViT-H-14", "its tags are: laion2b"),
+        ("local-dir:nowhere", "Could not load"),
+    ],
+)
+def test_other_backbones_are_refused(name, message):
+    with pytest.raises(UserError, match=message):
+        VideoCLIP(plain_clip(name))
+
+
+@given(
+    st.integers(1, 9),
+    st.integers(2, 4),
+    st.sampled_from(["fixed", "shifted", "sliding"]),
+    st.sampled_from([1, 3]),
+)
+def test_grouped_attention_equals_a_loop_over_groups(frames, size, kind, query_tokens):
+    torch.manual_seed(0)
+    shift = size // 2 if kind == "shifted" else 0
+    attention = GroupedAttention(frames, size, shift, kind == "sliding", bias_start=0)
+    bias = attention.relative_bias.data.normal_()
+    q, k, v = torch.randn(3, 2, frames, 3, 2, 4)
+    q = q[:, :, :query_tokens]
+    if kind == "sliding":
+        groups = [range(start, min(start + size, frames)) for start in range(max(1, frames - size + 1))]
+    else:
+        groups = [
+            [t for t in range(start, start + size) if 0 <= t < frames] for start in range(shift - size, frames, size)
+        ]
+    expected = torch.zeros_like(q)
+    for t in range(frames):
+        mine = [group for group in groups if t in group]
+        for group in mine:
+            logits = [torch.einsum("cqhd,ckhd->cqhk", q[:, t], k[:, u]) / 2 + bias[t - u + size - 1] for u in group]
+            values = torch.cat([v[:, u] for u in group], 1)
+            expected[:, t] += torch.einsum("cqhk,ckhd->cqhd", torch.cat(logits, -1).softmax(-1), values) / len(mine)
+    torch.testing.assert_close(attention(*(x.flatten(0, 1) for x in (q, k, v))), expected.flatten(0, 1))
+
+
+@given(
+    st.integers(0, 99),
+    st.integers(1, 40),
+    st.integers(1, 9),
+    st.sampled_from([0.01, 0.05, 1]),
+    st.sampled_from([None, -0.4, 0.2, 0.99]),
+)
+def test_scores_equal_the_papers_formula(seed, count, top_k, temperature, threshold):
+    random = np.random.default_rng(seed)
+    queries, frames = random.normal(size=(5, 6)), random.normal(size=(3, count, 6))
+    frames[0] = frames[0, np.arange(count) // 2]  # a short video repeats its frames
+    scoring = Scoring(top_k, temperature, threshold)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(scores.TILE_QUERIES, "cpu", 2)
+        patch.setitem(scores.TILE_FRAMES, "cpu", 2 * count)
+        (ours,) = scores.clip_scores(torch.tensor(queries), torch.tensor(frames), [scoring])
+    np.testing.assert_allclose(
+        ours, [[slow_score(query, clip, scoring) for clip in frames] for query in queries], atol=2e-5
+    )
