@@ -1,0 +1,5 @@
+"""Encode a split, and keep the embeddings in one HDF5 file."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

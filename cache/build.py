@@ -1,0 +1,109 @@
+"""`build_cache`: the cache that the options name, built if it is not there yet."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..common.console import progress, say
+from ..common.errors import UserError, listing
+from ..common.files import exclusive
+from ..common.formats import Json, differences, digest
+from ..model.run import only_run
+from .contents import Cache, Clips
+from .file import open_cache, write_cache
+from .parts import Parts
+from .source import Source, canonical, find_source, linked, name_model
+
+if TYPE_CHECKING:
+    from ..model.clip import VideoCLIP
+
+CLIPS_A_COPY = 1024
+
+
+def build_cache(
+    cache: str | Path = "feats.h5",
+    *,
+    run: str | Path | None = None,
+    shards: str | Path | None = None,
+    split: str | None = None,
+    backbone: str | None = None,
+    overwrite: bool = False,
+    device: str | None = None,
+    precision: str | None = None,
+) -> Cache:
+    """Open the cache, after building it if need be. The options are `prvr-cache build`'s."""
+    path, run, shards = Path(cache), Path(run) if run else None, Path(shards) if shards else None
+    old = open_cache(path) if path.exists() else None
+    settings = {"precision": precision} if precision else {}
+    if old and not (run or shards):
+        if not overwrite:
+            settings |= {"split": split} if split else {}
+            settings |= {"backbone": canonical(backbone)} if backbone else {}
+            _refuse(path, differences(old.about | {"backbone": old.adapter.spec.backbone}, settings))
+            return old
+        run, shards = linked(old, "run"), linked(old, "shards")
+        split, backbone = (
+            split or old.about["split"],
+            backbone or (None if run else old.adapter.spec.backbone),
+        )
+
+    source = find_source(run if run or shards else only_run(), shards, split or "val", backbone)
+    if old:
+        changed = source.differences(old) + differences(old.about, settings)
+        if not changed:
+            return old
+        if not overwrite:
+            _refuse(path, changed)
+    with exclusive(path):
+        _build(path, source, old, device, precision)
+    return open_cache(path)
+
+
+def _refuse(path: Path, changed: list[str]) -> None:
+    if changed:
+        raise UserError(
+            f"{path} was made from something else:\n{listing(changed)}\n"
+            "Pass --overwrite to replace it, or name another --cache."
+        )
+
+
+def _build(path: Path, source: Source, old: Cache | None, device: str | None, precision: str | None) -> None:
+    from ..model.runtime import pick_runtime  # torch is imported only if there is something to encode
+    from .encode import encode_queries, video_table
+
+    runtime, split = pick_runtime(device, precision), source.split
+    say(f"Building {path} from {name_model(source.adapter, source.run)}, on {runtime}.")
+    model = source.adapter.build().place(runtime)
+    about: Json = source.about(path) | {"precision": runtime.precision}
+    prints = about["fingerprints"]
+    # All that decides the frame embeddings.
+    prints["clips"] = digest(prints["model"], prints["frames"], model.weights, runtime.precision)
+
+    parts = Parts(path)
+    if old and old.about["fingerprints"]["clips"] == prints["clips"]:
+        say("Only the text has changed: keeping the frame embeddings.")
+        clips = (old.clips.rows(slice(at, at + CLIPS_A_COPY)) for at in range(0, len(split.clips), CLIPS_A_COPY))
+    else:
+        clips = _encode_in_parts(model, source, parts, prints["clips"])
+    queries, about["queries_cut"] = encode_queries(model, split)
+    if about["queries_cut"]:
+        say(f"{about['queries_cut']:,} queries are longer than {model.spec.max_tokens} tokens, and were cut.")
+    adapter = replace(source.adapter, weights=model.weights)
+    write_cache(path, about, adapter, video_table(split), clips, len(split.clips), queries)
+    parts.clear()
+
+
+def _encode_in_parts(model: "VideoCLIP", source: Source, parts: Parts, fingerprint: str) -> Iterator[Clips]:
+    from .encode import clip_batches, encode_clips
+
+    split = source.split
+    batches = {f"{fingerprint}-{rows[0]}-{len(rows)}": rows for rows in clip_batches(split)}
+    left = {name: rows for name, rows in batches.items() if name not in parts}
+    count = sum(map(len, left.values()))
+    model.runtime.compile_if_worthwhile(model.image, count * split.dataset.sampling.frames)
+    with progress("Encoding clips", len(split.clips), len(split.clips) - count) as advance:
+        for name, part in zip(left, encode_clips(model, split, list(left.values()))):
+            parts.save(name, part)
+            advance(len(part.video))
+    return map(parts.load, batches)

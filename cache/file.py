@@ -1,0 +1,79 @@
+"""The HDF5 file. It is written whole and moved into place, so readers need no lock and never see half."""
+
+from collections.abc import Iterable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import pandas as pd
+
+from ..common.errors import UserError
+from ..common.files import atomic
+from ..common.formats import Format, Json
+from ..model.adapter import Adapter
+from .contents import Cache, Clips, Queries
+
+FORMAT = Format("prvr cache", 1)
+
+
+def write_cache(
+    path: Path,
+    about: Json,
+    adapter: Adapter,
+    videos: pd.DataFrame,
+    parts: Iterable[Clips],
+    clips: int,
+    queries: Queries,
+) -> None:
+    """Write `clips` clips, holding only one of their `parts` at a time."""
+    # Through a Python file, a full disk is an ordinary OSError.
+    with atomic(path) as scratch, scratch.open("w+b") as raw, h5py.File(raw, "w") as file:
+        file.attrs["prvr"] = FORMAT.dumps(about)
+        file["model/adapter"] = np.frombuffer(adapter.dumps(), np.uint8)
+        _write_table(file.create_group("videos"), videos)
+        _write_table(file.create_group("queries"), queries.table)
+        file["queries/windows"], file["queries/embeddings"] = queries.windows, queries.embeddings
+        start = 0
+        for part in parts:
+            for name, array in vars(part).items():
+                dataset = file.require_dataset(f"clips/{name}", (clips, *array.shape[1:]), array.dtype)
+                dataset[start : start + len(array)] = array
+            start += len(part.video)
+        assert start == clips
+
+
+def open_cache(path: str | Path) -> Cache:
+    """Read all but the frame embeddings, which stay on disk until they are sliced."""
+    path = Path(path)
+    if not path.is_file():
+        raise UserError(f"There is no cache at {path}. Make one with prvr-cache build.")
+    try:
+        file: Any = h5py.File(path, "r")
+        about = FORMAT.loads(file.attrs.get("prvr", ""), path)
+        small = {each.name: file["clips"][each.name][:] for each in fields(Clips) if each.name != "embeddings"}
+        group = file["queries"]
+        return Cache(
+            Adapter.loads(file["model/adapter"][:].tobytes(), path),
+            _read_table(file["videos"]),
+            Clips(**small, embeddings=file["clips/embeddings"]),
+            Queries(_read_table(group), group["windows"][:], group["embeddings"][:]),
+            about,
+            path,
+        )
+    except (OSError, KeyError) as error:
+        raise UserError(f"{path} is damaged or is not a prvr cache ({error}). Move it away, and build again.") from None
+
+
+def _write_table(group: h5py.Group, table: pd.DataFrame) -> None:
+    for name, column in table.items():
+        if pd.api.types.is_numeric_dtype(column):
+            group[name] = column.to_numpy()
+        else:
+            group.create_dataset(name, data=column.fillna("").to_numpy(object), dtype=h5py.string_dtype())
+
+
+def _read_table(group: h5py.Group) -> pd.DataFrame:
+    columns = {name: data for name, data in group.items() if getattr(data, "ndim", None) == 1}
+    return pd.DataFrame({name: data.asstr()[:] if data.dtype == object else data[:] for name, data in columns.items()})

@@ -1,0 +1,119 @@
+"""Which model and data the options name, and how a cache compares with them."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from ..common.errors import UserError
+from ..common.files import follow, link
+from ..common.formats import Json, differences, digest
+from ..model.adapter import Adapter
+from ..model.run import load_adapter, shards_of
+from ..model.spec import DEFAULT_BACKBONE, plain_clip
+from ..prep.dataset import Dataset, Split, coverage
+from .contents import Cache
+
+
+@dataclass(frozen=True)
+class Source:
+    adapter: Adapter
+    split: Split
+    run: Path | None
+
+    def about(self, cache: Path) -> Json:
+        """What a cache at this path records of its source."""
+        return {
+            **self.split.describe(),
+            "run": link(self.run, cache.parent) if self.run else None,
+            "shards": link(self.split.dataset.folder, cache.parent),
+            "fingerprints": {"model": model_fingerprint(self.adapter), **self.split.fingerprints()},
+        }
+
+    def differences(self, cache: Cache) -> list[str]:
+        stored, wanted = cache.about, self.about(cache.path or Path())
+        found = differences(stored, {name: wanted[name] for name in ("split", "protocol", "expected_videos")})
+        changed = {name for name, value in wanted["fingerprints"].items() if stored["fingerprints"][name] != value}
+        if "model" in changed:
+            found.append(f"model: {describe_model(cache)} there; {name_model(self.adapter, self.run)} now")
+        for name in sorted(changed - {"model"}):
+            found.append(f"{name}: not as in {self.split.dataset.folder} now")
+        return found
+
+
+def find_source(run: Path | None, shards: Path | None, split: str, backbone: str | None) -> Source:
+    """`run` names an adapter, and its shards unless those are given. `shards` alone means plain CLIP."""
+    if run is None:
+        assert shards is not None
+        data = Dataset(shards).split(split)
+        return Source(Adapter(plain_clip(canonical(backbone or DEFAULT_BACKBONE))), data, None)
+    adapter = load_adapter(run)
+    if backbone and canonical(backbone) != adapter.spec.backbone:
+        raise UserError(f"{run} was trained on {adapter.spec.backbone}, not {backbone}. Leave out --backbone.")
+    dataset = Dataset(shards or shards_of(run))
+    if adapter.spec.frames not in (None, dataset.sampling.frames):
+        raise UserError(
+            f"{run} takes {adapter.spec.frames} frames a clip, and {dataset.folder} has {dataset.sampling.frames}. "
+            f"Pack it with --frames {adapter.spec.frames}."
+        )
+    return Source(adapter, dataset.split(split), run)
+
+
+def canonical(backbone: str) -> str:
+    from ..model.backbone import resolve_backbone  # imports torch, which reading a cache does without
+
+    return resolve_backbone(backbone)
+
+
+def model_fingerprint(adapter: Adapter) -> str:
+    # Settings at their defaults are left out, so that adding one does not make every cache stale.
+    defaults = asdict(type(adapter.spec)())
+    return digest({k: v for k, v in asdict(adapter.spec).items() if v != defaults[k]}, adapter.fingerprint())
+
+
+def linked(cache: Cache, name: str) -> Path | None:
+    """The "run" or "shards" that a cache was made from, which may be gone."""
+    ways = cache.about.get(name)
+    return follow(ways, cache.path.parent) if ways and cache.path else None
+
+
+def name_model(adapter: Adapter, run: Path | None) -> str:
+    if run is None:
+        return f"plain CLIP {adapter.spec.backbone}"
+    return f"{run}, epoch {adapter.epoch} of {adapter.epochs}" if adapter.epoch else str(run)
+
+
+def describe_model(cache: Cache) -> str:
+    run = linked(cache, "run")
+    name = name_model(cache.adapter, run)
+    if run is None:
+        return name
+    try:
+        current = load_adapter(run)
+    except UserError:
+        return f"{name} (the run is not at hand)"
+    if current.fingerprint() != cache.adapter.fingerprint():
+        return f"{name} (the run has moved on to epoch {current.epoch}; --overwrite catches up)"
+    return name
+
+
+def provenance(cache: Cache) -> Json:
+    """What every result says of itself."""
+    about = cache.about
+    described = {name: about[name] for name in ("dataset", "split", "protocol")}
+    return {"model": describe_model(cache), **described, "coverage": coverage(about)}
+
+
+def cache_info(cache: Cache) -> Json:
+    clips, frames, width = cache.clips.embeddings.shape
+    return {
+        "cache": str(cache.path),
+        **provenance(cache),
+        "backbone": cache.adapter.spec.backbone,
+        "precision": cache.about["precision"],
+        "score": str(cache.adapter.spec.scoring),
+        "videos": len(cache.videos),
+        "clips": clips,
+        "frames": frames,
+        "width": width,
+        "queries": len(cache.queries.table),
+        "queries_cut": cache.about["queries_cut"],
+    }

@@ -1,0 +1,72 @@
+"""The commands, one after the other, as the README shows them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support import SHARED, command, write_frames, write_jsonl
+
+from prvr.manifests.benchmarks import load_benchmark
+
+
+def miniature_tvr():
+    for split, shows in {
+        "train": ["friends", "castle", "house", "met", ""],
+        "val": ["grey", "friends", ""],
+    }.items():
+        rows = []
+        for number, show in enumerate(shows):
+            name = f"{show}_s0{len(shows)}e1{number}_seg02_clip_0{number}".lstrip("_")
+            write_frames(Path("data/tvr/videos/frames_hq", f"{show or 'bbt'}_frames", name), 45, seed=len(rows))
+            for kind in ("v", "t", "vt"):
+                row = {"vid_name": name, "duration": 15.02, "ts": [number, 6.5], "desc": f"{name} {kind} "}
+                rows.append(row | {"type": kind, "desc_id": len(rows)})
+        write_jsonl(Path(f"data/tvr/annotations/tvr_{split}_release.jsonl"), rows)
+
+
+def test_three_lines_on_a_miniature_tvr(backbone, monkeypatch, capsys):
+    from prvr.train import job
+
+    miniature_tvr()
+    monkeypatch.setattr(job, "resolve_backbone", lambda name: backbone)
+    assert command("prvr-prep tvr --out shards/") == 0
+    assert command("prvr-train --shards shards/tvr") == 0
+    assert command("prvr-eval grounding --cache feats.h5") == 0
+    shown = capsys.readouterr().out
+    assert "plain CLIP" in shown and "within the video" in shown
+    assert "runs/tvr, epoch" in shown and "NOT the published 2,179 videos" in shown
+    run = json.loads(Path("runs/tvr/run.json").read_text())
+    assert (run["training"]["lr"], run["training"]["epochs"], run["model"]["frames"]) == (1e-3, 10, 32)
+
+    shutil.rmtree("shards"), shutil.rmtree("data"), shutil.rmtree("runs")
+    assert command("prvr-eval retrieval --cache feats.h5 --json") == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result.keys() >= {"R@1", "R@5", "R@10", "R@100", "SumR", "MdR", "MnR", "model", "protocol"}
+    assert (result["videos"], result["queries"], result["coverage"]) == (3, 9, "3 of 3 videos")
+
+
+def test_gated_videos_get_manifests_and_directions():
+    miniature_tvr()
+    shutil.rmtree("data/tvr/videos")
+    message = command("prvr-prep tvr")
+    assert load_benchmark("tvr").videos.form in message and "data/tvr/videos" in message
+    assert Path("shards/tvr/queries.parquet").exists()
+    assert "not fully packed" in command("prvr-train --shards shards/tvr")
+
+
+@pytest.mark.shared
+@pytest.mark.weights
+def test_real_charades_videos_reach_a_grounding_table(capsys):
+    files = ["--annotations", SHARED / "annotations/charades_sta", "--videos", SHARED / "videos/charades"]
+    assert "1,324 of 1,334 videos are not under" in command("prvr-prep charades --split val", *files)
+    assert command("prvr-prep charades --split val --allow-missing", *files) == 0
+    assert command("prvr-eval grounding --shards shards/charades --json") == 0
+    result = json.loads(capsys.readouterr().out)
+    assert (result["coverage"], result["protocol"], result["queries"]) == (
+        "10 of 1,334 videos",
+        "Charades-STA test",
+        38,
+    )
+    assert command("prvr-eval retrieval --json") == 0
+    assert json.loads(capsys.readouterr().out)["R@1"] > 20  # chance is 10

@@ -1,0 +1,140 @@
+"""The training loop."""
+
+import math
+import time
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from ..common.console import progress, say
+from ..common.errors import UserError
+from ..model.adapter import snapshot
+from .recipe import Recipe
+from .settings import Training
+from .state import State
+
+SAVE_EVERY_SECONDS = 120
+CHECK_EVERY_STEPS = 20  # reading the loss makes the CPU wait for the GPU
+ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
+
+
+def rate_factor(step: int, steps: int, warmup: float) -> float:
+    """A linear warm-up, then a cosine to zero. `step` counts from 0, and no step is wasted at rate zero."""
+    rising = round(warmup * steps)
+    if step < rising:
+        return (step + 1) / rising
+    return (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
+
+
+def make_optimizer(trained: dict[str, nn.Parameter], training: Training) -> torch.optim.AdamW:
+    biases = [p for name, p in trained.items() if name.endswith("bias")]
+    others = [p for name, p in trained.items() if not name.endswith("bias")]
+    groups = [
+        {"params": others, "weight_decay": training.weight_decay},
+        {"params": biases, "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, training.lr, betas=(0.9, 0.98), eps=1e-6, fused=True)
+
+
+class Trainer:
+    def __init__(self, recipe: Recipe, training: Training, folder: Path, state: State) -> None:
+        self.recipe, self.training, self.folder, self.state = recipe, training, folder, state
+        self.trained = recipe.trained()
+        if not self.trained:
+            raise UserError("These settings leave nothing to train. Set lora_rank above 0.")
+        self.optimizer = make_optimizer(self.trained, training)
+        self.scaler = recipe.runtime.loss_scaler()
+        self.steps = training.epochs * recipe.steps_an_epoch
+        self.unread_losses: list[Tensor] = []
+        self.saved_at = self.counted_at = time.monotonic()
+        if state.tensors:
+            self._restore()
+
+    def fit(self) -> None:
+        state, recipe = self.state, self.recipe
+        if not state.history:
+            state.baseline = recipe.baseline()
+            state.history.append({"epoch": 0, **recipe.validate()})
+            scores = [f"{metrics[recipe.criterion]:.1f}" for metrics in (state.baseline, state.history[0])]
+            say(f"Plain CLIP: {recipe.criterion} {scores[0]}. Before training: {scores[1]}.")
+            self._save()
+        elif state.step:
+            say(f"Continuing after step {state.step:,} of {self.steps:,}.")
+        state.publish(self.folder, recipe.dump)
+        for epoch in range(len(state.history), self.training.epochs + 1):
+            self._train_epoch(epoch)
+            self._finish_epoch(epoch)
+
+    def step(self, loss: Tensor) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.training.lr * rate_factor(self.state.step, self.steps, self.training.warmup)
+        self.scaler.scale(loss).backward()
+        self.scaler.unscale_(self.optimizer)
+        nn.utils.clip_grad_norm_(self.trained.values(), self.training.max_grad_norm)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        self.state.step += 1
+        self.unread_losses.append(loss.detach())
+
+    def _train_epoch(self, epoch: int) -> None:
+        steps = self.recipe.steps_an_epoch
+        done = self.state.step - (epoch - 1) * steps
+        self.counted_at = time.monotonic()
+        with progress(f"Epoch {epoch} of {self.training.epochs}", steps, done) as advance:
+            for loss in self.recipe.losses(epoch, done):
+                self.step(loss)
+                advance(1)
+                if self.state.step % CHECK_EVERY_STEPS == 0:
+                    self._read_losses()
+                if time.monotonic() - self.saved_at > SAVE_EVERY_SECONDS:
+                    self._save()
+        self._read_losses()
+
+    def _finish_epoch(self, epoch: int) -> None:
+        state, recipe = self.state, self.recipe
+        loss, seconds = state.epoch_loss / recipe.steps_an_epoch, round(state.epoch_seconds, 2)
+        metrics = recipe.validate()
+        state.history.append({"epoch": epoch, "loss": loss, "seconds": seconds, **metrics})
+        state.epoch_loss = state.epoch_seconds = 0.0
+        state.tensors["last"] = snapshot(self.trained)
+        if not state.best_epoch or metrics[recipe.criterion] > state.history[state.best_epoch][recipe.criterion]:
+            state.best_epoch, state.tensors["best"] = epoch, state.tensors["last"]
+        self._save()
+        state.publish(self.folder, recipe.dump)
+        score = f"{recipe.criterion} {metrics[recipe.criterion]:.1f}"
+        say(f"Epoch {epoch} of {self.training.epochs}: loss {loss:.3f}, {score}, {seconds:.0f} s.")
+
+    def _read_losses(self) -> None:
+        if not self.unread_losses:
+            return
+        for loss in torch.stack(self.unread_losses).tolist():
+            self.state.epoch_loss += loss
+        self.unread_losses.clear()
+        self.state.epoch_seconds += time.monotonic() - self.counted_at
+        self.counted_at = time.monotonic()
+        size = nn.utils.get_total_norm(self.trained.values()).item()
+        if not math.isfinite(self.state.epoch_loss + size):
+            raise UserError(
+                f"The loss stopped being finite by step {self.state.step:,}. {self.folder} keeps the last good "
+                "epoch's adapter. Train into another --out with a lower --lr."
+            )
+
+    def _save(self) -> None:
+        self._read_losses()  # so that nothing unchecked is saved
+        self.state.tensors["now"], self.state.scaler = snapshot(self.trained), self.scaler.state_dict()
+        stepped = {name: self.optimizer.state[p] for name, p in self.trained.items() if p in self.optimizer.state}
+        for key in ADAM_STATE:
+            self.state.tensors[key] = {name: adam[key].cpu().numpy() for name, adam in stepped.items()}
+        self.state.save(self.folder)
+        self.saved_at = time.monotonic()
+
+    def _restore(self) -> None:
+        tensors, device = self.state.tensors, self.recipe.runtime.device
+        for name, parameter in self.trained.items():
+            parameter.data.copy_(torch.tensor(tensors["now"][name]))
+            if name in tensors.get("step", {}):
+                self.optimizer.state[parameter] = {k: torch.tensor(tensors[k][name], device=device) for k in ADAM_STATE}
+        if self.state.scaler:
+            self.scaler.load_state_dict(self.state.scaler)

@@ -1,0 +1,58 @@
+"""All that continuing a run takes, in one file. The run's other files are derived from it."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..common.files import write_atomic
+from ..common.formats import Format, Json
+from ..model.adapter import Tensors, dump_tensors, load_tensors
+from ..model.run import BEST, LAST
+
+FORMAT = Format("prvr resume state", 1)
+RESUME, METRICS = "resume.safetensors", "metrics.jsonl"
+
+
+@dataclass
+class State:
+    step: int = 0
+    epoch_loss: float = 0.0  # summed over the steps of the epoch under way
+    epoch_seconds: float = 0.0
+    best_epoch: int = 0
+    baseline: Json = field(default_factory=dict)
+    history: list[Json] = field(default_factory=list)  # by epoch, from 0: the untrained start
+    scaler: Json = field(default_factory=dict)
+    # "now", "best" and "last" are trained tensors; the other groups are the optimiser's.
+    tensors: dict[str, Tensors] = field(default_factory=dict)
+
+    @staticmethod
+    def load(folder: Path) -> "State":
+        path = folder / RESUME
+        if not path.exists():
+            return State()
+        header, tensors = load_tensors(FORMAT, path.read_bytes(), path)
+        state = State(**header)
+        for key, tensor in tensors.items():
+            group, _, name = key.partition("/")
+            state.tensors.setdefault(group, {})[name] = tensor
+        return state
+
+    def save(self, folder: Path) -> None:
+        header = {name: value for name, value in vars(self).items() if name != "tensors"}
+        flat = {f"{group}/{name}": x for group, tensors in self.tensors.items() for name, x in tensors.items()}
+        write_atomic(folder / RESUME, dump_tensors(FORMAT, header, flat))
+
+    def publish(self, folder: Path, dump: Callable[[Tensors, int], bytes]) -> None:
+        """Write the adapters and the metrics. After a kill, doing it again mends whatever was behind."""
+        if self.best_epoch:
+            write_atomic(folder / BEST, dump(self.tensors["best"], self.best_epoch))
+            write_atomic(folder / LAST, dump(self.tensors["last"], len(self.history) - 1))
+        lines = [{"model": "plain CLIP", **self.baseline}, *self.history]
+        write_atomic(folder / METRICS, "".join(json.dumps(line) + "\n" for line in lines))
+
+
+def read_metrics(folder: Path) -> list[Json]:
+    """Plain CLIP's metrics, then each epoch's from 0."""
+    path = folder / METRICS
+    return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
