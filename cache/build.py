@@ -70,7 +70,7 @@ def _refuse(path: Path, changed: list[str]) -> None:
 
 def _build(path: Path, source: Source, old: Cache | None, device: str | None, precision: str | None) -> None:
     from ..model.runtime import pick_runtime  # torch is imported only if there is something to encode
-    from .encode import encode_queries, video_table
+    from .encode import embed_texts, encode_queries, video_table
 
     runtime, split = pick_runtime(device, precision), source.split
     say(f"Building {path} from {name_model(source.adapter, source.run)}, on {runtime}.")
@@ -90,7 +90,9 @@ def _build(path: Path, source: Source, old: Cache | None, device: str | None, pr
     if about["queries_cut"]:
         say(f"{about['queries_cut']:,} queries are longer than {model.spec.max_tokens} tokens, and were cut.")
     adapter = replace(source.adapter, weights=model.weights)
-    write_cache(path, about, adapter, video_table(split), clips, len(split.clips), queries)
+    bank = embed_texts(model, source.bank)[0]
+    cache = Cache(adapter, video_table(split), Clips.none(), queries, bank, about)
+    write_cache(path, cache, clips, len(split.clips))
     parts.clear()
 
 

@@ -4,9 +4,9 @@ import json
 import time
 from typing import TYPE_CHECKING
 
-from ..common.cli import new_app, run
+from ..common.cli import new_app, run, taking
 from ..common.console import say, show
-from .options import AsJson, named_cache, taking
+from .options import AsJson, named_cache
 
 if TYPE_CHECKING:
     from .contents import Cache

@@ -1,6 +1,6 @@
 """What a cache holds, whether it lies in a file or was just encoded."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,8 +23,16 @@ class Clips:
     embeddings: Any  # [C,T,D] float16: an array, or an HDF5 dataset that is read as it is sliced
 
     @staticmethod
+    def none() -> "Clips":
+        return Clips(*(np.empty(0) for _ in fields(Clips)))
+
+    @staticmethod
     def joined(parts: list["Clips"]) -> "Clips":
         return Clips(*(np.concatenate(arrays) for arrays in zip(*(vars(part).values() for part in parts))))
+
+    def span(self, rows: slice) -> tuple[float, float]:
+        """From the start of the first of these clips to the end of the last."""
+        return float(self.spans[rows][0, 0]), float(self.spans[rows][-1, 1])
 
     def rows(self, rows: slice) -> "Clips":
         return Clips(*(array[rows] for array in vars(self).values()))
@@ -52,5 +60,6 @@ class Cache:
     videos: pd.DataFrame  # id, duration
     clips: Clips
     queries: Queries
+    bank: np.ndarray  # [B,D] some training queries, which show the videos that match everything
     about: Json = field(default_factory=dict)  # where it came from
     path: Path | None = None

@@ -25,7 +25,8 @@ def encode_split(model: VideoCLIP, split: Split) -> Cache:
         for part in encode_clips(model, split, clip_batches(split)):
             parts.append(part)
             advance(len(part.video))
-    return Cache(Adapter.of(model), video_table(split), Clips.joined(parts), encode_queries(model, split)[0])
+    queries, no_bank = encode_queries(model, split)[0], np.empty((0, model.width))
+    return Cache(Adapter.of(model), video_table(split), Clips.joined(parts), queries, no_bank)
 
 
 def clip_batches(split: Split) -> list[np.ndarray]:
@@ -66,11 +67,8 @@ def embed_texts(model: VideoCLIP, texts: Sequence[str]) -> tuple[np.ndarray, int
 
 def encode_queries(model: VideoCLIP, split: Split) -> tuple[Queries, int]:
     table = split.queries.rename(columns={"query_id": "id"})
-    windows = np.full((len(table), max([1, *map(len, table["windows"])]), 2), np.nan)
-    for row, pairs in enumerate(table["windows"]):
-        windows[row, : len(pairs)] = np.reshape(list(pairs), (-1, 2))
     embeddings, cut = embed_texts(model, table["text"].tolist())
-    return Queries(table.filter(["id", "text", "video", "type"]), windows, embeddings), cut
+    return Queries(table.filter(["id", "text", "video", "type"]), split.windows, embeddings), cut
 
 
 def video_table(split: Split) -> pd.DataFrame:

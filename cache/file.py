@@ -11,30 +11,24 @@ import pandas as pd
 
 from ..common.errors import UserError
 from ..common.files import atomic
-from ..common.formats import Format, Json
+from ..common.formats import Format
 from ..model.adapter import Adapter
 from .contents import Cache, Clips, Queries
 
 FORMAT = Format("prvr cache", 1)
 
 
-def write_cache(
-    path: Path,
-    about: Json,
-    adapter: Adapter,
-    videos: pd.DataFrame,
-    parts: Iterable[Clips],
-    clips: int,
-    queries: Queries,
-) -> None:
-    """Write `clips` clips, holding only one of their `parts` at a time."""
+def write_cache(path: Path, cache: Cache, parts: Iterable[Clips], clips: int) -> None:
+    """Write `cache` with `clips` clips in place of its own, holding only one of their `parts` at a time."""
+    queries = cache.queries
     # Through a Python file, a full disk is an ordinary OSError.
     with atomic(path) as scratch, scratch.open("w+b") as raw, h5py.File(raw, "w") as file:
-        file.attrs["prvr"] = FORMAT.dumps(about)
-        file["model/adapter"] = np.frombuffer(adapter.dumps(), np.uint8)
-        _write_table(file.create_group("videos"), videos)
+        file.attrs["prvr"] = FORMAT.dumps(cache.about)
+        file["model/adapter"] = np.frombuffer(cache.adapter.dumps(), np.uint8)
+        _write_table(file.create_group("videos"), cache.videos)
         _write_table(file.create_group("queries"), queries.table)
         file["queries/windows"], file["queries/embeddings"] = queries.windows, queries.embeddings
+        file["bank/embeddings"] = cache.bank.astype(np.float16)
         start = 0
         for part in parts:
             for name, array in vars(part).items():
@@ -59,6 +53,7 @@ def open_cache(path: str | Path) -> Cache:
             _read_table(file["videos"]),
             Clips(**small, embeddings=file["clips/embeddings"]),
             Queries(_read_table(group), group["windows"][:], group["embeddings"][:]),
+            file["bank/embeddings"][:],
             about,
             path,
         )

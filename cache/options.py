@@ -1,10 +1,7 @@
 """The options that name a cache, shared by every command that reads one."""
 
-import inspect
-from collections.abc import Callable
-from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -33,24 +30,3 @@ def named_cache(
     from .build import build_cache
 
     return build_cache(**options)
-
-
-def taking(provider: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Give a function `provider`'s options in place of its first parameter, which gets `provider`'s result."""
-
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        shared = inspect.signature(provider).parameters
-        _, *own = inspect.signature(function).parameters.values()
-
-        @wraps(function)
-        def command(**options: Any) -> Any:
-            provided = provider(**{name: options[name] for name in shared})
-            return function(provided, **{each.name: options[each.name] for each in own})
-
-        merged = {**shared, **{each.name: each for each in own}}.values()
-        signature = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in merged])
-        command.__dict__["__signature__"] = signature
-        command.__annotations__ = {each.name: each.annotation for each in merged}
-        return command
-
-    return decorate

@@ -1,6 +1,11 @@
 """What every command does alike: no traceback for a problem that is not a bug."""
 
+import inspect
 import sys
+from collections import ChainMap
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
 
 import typer
 
@@ -16,6 +21,28 @@ def new_app(description: str | None = None) -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
+
+
+def taking(*providers: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Share options between commands: a function gets the providers' options, and their results as arguments."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        shared = [inspect.signature(provider).parameters for provider in providers]
+        own = dict(list(inspect.signature(function).parameters.items())[len(providers) :])
+
+        @wraps(function)
+        def command(**options: Any) -> Any:
+            provided = [
+                provider(**{name: options[name] for name in names}) for provider, names in zip(providers, shared)
+            ]
+            return function(*provided, **{name: options[name] for name in own})
+
+        merged = ChainMap[str, inspect.Parameter](*map(dict, shared), own).values()
+        command.__dict__["__signature__"] = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in merged])
+        command.__annotations__ = {each.name: each.annotation for each in merged}
+        return command
+
+    return decorate
 
 
 def run(app: typer.Typer) -> None:

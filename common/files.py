@@ -42,6 +42,14 @@ def write_atomic(path: Path, content: bytes | str) -> None:
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
+def write_result(path: Path, content: bytes, signature: str) -> None:
+    """Write a plot, page or table. An earlier one, known by its `signature`, is replaced; other files are not."""
+    if path.exists() and (path.is_dir() or signature.encode() not in path.read_bytes()):
+        raise UserError(f"{path} exists, and this command did not make it. Choose another name.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomic(path, content)
+
+
 @contextmanager
 def exclusive(output: Path) -> Iterator[None]:
     """Be the only writer of a file or folder. The system frees the lock if the process is killed."""

@@ -1,3 +1,12 @@
+from .comparison import compare as compare
+from .dynamics import transitions as transitions
+from .export import export_ranking as export_ranking
 from .frames import grounding as grounding
+from .frames import purity as purity
 from .gallery import Gallery as Gallery
+from .page import report as report
+from .spans import find_moments as find_moments
+from .spans import moments as moments
+from .videos import breakdown as breakdown
 from .videos import retrieval as retrieval
+from .videos import sweep as sweep

@@ -1,11 +1,15 @@
 """prvr-eval"""
 
 import json
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from ..cache.options import AsJson, Device, named_cache, taking
-from ..common.cli import new_app, run
-from ..common.console import show
+from typer import Argument, Option
+
+from ..cache.options import AsJson, Device, named_cache
+from ..common.cli import new_app, run, taking
+from ..common.console import say, show
+from ..common.errors import UserError
 from ..common.formats import Json
 from . import tables
 
@@ -16,11 +20,29 @@ if TYPE_CHECKING:
 app = new_app("Score and analyse a cache, building it first if need be.")
 
 
-@taking(named_cache)
-def named_gallery(cache: "Cache", device: Device = None) -> "Gallery":
+Rerank = Annotated[Literal["bank"] | None, Option(help="Hold back videos that match any training query.")]
+Plot = Annotated[Path | None, Option(help="Draw it into this .png, .svg or .pdf file.")]
+
+
+def scoring_options(
+    top_k: Annotated[int | None, Option(help="Frames to weigh. [default: as trained]")] = None,
+    temperature: Annotated[float | None, Option(help="Of their weights. [default: as trained]")] = None,
+    threshold: Annotated[float | None, Option(help="Weigh the frames above this cosine instead.")] = None,
+    best_frame: Annotated[bool, Option("--best-frame", help="The same as --top-k 1.")] = False,
+    rerank: Rerank = None,
+    device: Device = None,
+) -> Json:
+    if best_frame and top_k not in (None, 1):
+        raise UserError("--best-frame is --top-k 1. Give one of them.")
+    options = {"top_k": 1 if best_frame else top_k, "temperature": temperature, "threshold": threshold}
+    return {name: value for name, value in options.items() if value is not None} | {"rerank": rerank, "device": device}
+
+
+@taking(scoring_options, named_cache)
+def named_gallery(scoring: Json, cache: "Cache") -> "Gallery":
     from .gallery import Gallery
 
-    return Gallery(cache, device=device)
+    return Gallery(cache, **scoring)
 
 
 @app.command()
@@ -43,10 +65,126 @@ def grounding(gallery: "Gallery", as_json: AsJson = False) -> None:
     _report(gallery, result, as_json, tables.grounding_table(result))
 
 
+@app.command()
+@taking(named_gallery)
+def moments(gallery: "Gallery", as_json: AsJson = False) -> None:
+    """How often a predicted start and end overlap the query's moment."""
+    from .spans import moments
+
+    result = moments(gallery)
+    _report(gallery, result, as_json, tables.moments_table(result))
+
+
+@app.command()
+@taking(named_gallery)
+def frames(gallery: "Gallery", plot: Plot = None, as_json: AsJson = False) -> None:
+    """How often all of the corpus's k best frames belong to the query's video."""
+    from .frames import purity
+
+    result = purity(gallery)
+    if plot:
+        from .plots import purity_figure, save_figure
+
+        save_figure(purity_figure(result), plot)
+        say(f"Drew {plot}.")
+    _report(gallery, result, as_json, tables.purity_table(result))
+
+
+@app.command()
+@taking(named_gallery)
+def transitions(
+    gallery: "Gallery",
+    plot: Annotated[Path, Option(help="The heat map and curves: .png, .svg or .pdf.")] = Path("transitions.png"),
+    videos: Annotated[list[str] | None, Option("--video", help="Draw this video's curve; can be repeated.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """How alike neighbouring frames are, and how much of that is tied to their position."""
+    from .dynamics import transition_curves, transitions
+    from .plots import save_figure, transitions_figure
+
+    result = transitions(gallery)
+    save_figure(transitions_figure(gallery.cache, transition_curves(gallery), videos), plot)
+    say(f"Drew {plot}.")
+    _report(gallery, result, as_json, tables.transitions_table(result))
+
+
+@app.command()
+@taking(named_gallery)
+def sweep(gallery: "Gallery", as_json: AsJson = False) -> None:
+    """SumR for a grid of top-k, temperature and threshold, without training again."""
+    from .videos import sweep
+
+    result = sweep(gallery)
+    _report(gallery, result, as_json, *tables.sweep_tables(result))
+
+
+@app.command()
+@taking(named_gallery)
+def breakdown(gallery: "Gallery", as_json: AsJson = False) -> None:
+    """Recall by the moment's share of its video, and by query type."""
+    from .videos import breakdown
+
+    result = breakdown(gallery)
+    _report(gallery, result, as_json, *tables.breakdown_tables(result))
+
+
+@app.command()
+@taking(named_gallery)
+def ranking(
+    gallery: "Gallery",
+    out: Annotated[Path, Option(help="NAME.csv, or NAME.trec, which also writes NAME.qrels.")] = Path("ranking.csv"),
+    top: Annotated[int, Option(min=1, help="Videos a query.")] = 100,
+    as_json: AsJson = False,
+) -> None:
+    """Export each query's best videos."""
+    from .export import export_ranking
+
+    _report_files(gallery, export_ranking(gallery, out, top), as_json)
+
+
+@app.command()
+@taking(named_gallery)
+def report(
+    gallery: "Gallery",
+    out: Annotated[Path, Option(help="The page to write.")] = Path("report.html"),
+    as_json: AsJson = False,
+) -> None:
+    """One HTML file with the tables, the plots, and the best and worst queries."""
+    from .page import report
+
+    _report_files(gallery, [report(gallery, out)], as_json)
+
+
+@app.command(no_args_is_help=True)
+@taking(scoring_options)
+def compare(
+    scoring: Json,
+    caches: Annotated[list[str], Argument(help="A.h5 B.h5 ..., or NAME=A.h5 to name and group them.")],
+    style: Annotated[Literal["terminal", "markdown", "latex"], Option("--format")] = "terminal",
+    as_json: AsJson = False,
+) -> None:
+    """Compare models with the first, averaging each over its seeds and datasets."""
+    from .comparison import compare
+
+    result = compare(caches, **scoring)
+    table = tables.comparison_table(result)
+    if as_json or style != "terminal":
+        show(json.dumps(result) if as_json else table.markdown() if style == "markdown" else table.latex())
+    else:
+        table.show()
+
+
+def _report_files(gallery: "Gallery", paths: list[Path], as_json: bool) -> None:
+    files = [str(path.resolve()) for path in paths]
+    _report(gallery, {"files": files}, as_json)
+    if not as_json:
+        show("\n".join(files))
+
+
 def _report(gallery: "Gallery", result: Json, as_json: bool, *shown: tables.Table) -> None:
     from ..cache.source import provenance
 
-    about = provenance(gallery.cache) | {"score": str(gallery.scoring)}
+    about = provenance(gallery.cache) | {"score": str(gallery)}
     if as_json:
         show(json.dumps(result | about))
         return

@@ -1,10 +1,11 @@
 """Analyses that rank single frames."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..cache.contents import Cache
 from ..common.errors import UserError
@@ -13,7 +14,7 @@ from .gallery import Gallery, as_gallery
 from .metrics import TIE, inside, recalls
 
 WITHIN_VIDEO_KS = (1, 5)
-SCORES_AT_ONCE = 1 << 20
+SCORES_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 26}
 
 
 @dataclass(frozen=True)
@@ -38,19 +39,32 @@ def own_curves(gallery: Gallery) -> Iterator[Curves]:
             yield Curves(held[mine], clips, scores[mine, start:stop].reshape(mine.sum(), -1))
 
 
-def frames_reaching(gallery: Gallery, bars: np.ndarray) -> np.ndarray:
-    """For each query, how many frames of other videos score at least its bar."""
+def over_rivals(gallery: Gallery, reduce: Callable[[Tensor, slice], Tensor], combine: Callable, start: float) -> Tensor:
+    """For each query, fold the frame scores of all other videos into one number.
+
+    `reduce` turns some queries' scores [Q,C,T] into [Q,C]. `combine` is torch.sum or torch.amax, and `start` its zero.
+    """
     video = torch.tensor(gallery.cache.queries.video, device=gallery.device)
-    bar = torch.tensor(bars - TIE, dtype=torch.float32, device=gallery.device)
-    counts = torch.zeros_like(video)
+    folded = torch.full(video.shape, start, dtype=torch.float64, device=gallery.device)
     for block in gallery.blocks():
-        size = max(1, SCORES_AT_ONCE // block.frames[..., 0].numel())
-        for start in range(0, len(video), size):
-            rows = slice(start, start + size)
-            scores = gallery.frame_scores(block, gallery.queries[rows])
-            reaching = scores.ge_(bar[rows, None]).unflatten(1, block.frames.shape[:2]).sum(2)
-            counts[rows] += (reaching * (block.clip_video + block.videos.start != video[rows, None])).sum(1).long()
-    return counts.cpu().numpy()
+        size = max(1, SCORES_AT_ONCE[gallery.device.type] // block.frames[..., 0].numel())
+        for first in range(0, len(video), size):
+            rows = slice(first, first + size)
+            scores = gallery.frame_scores(block, gallery.queries[rows]).unflatten(1, block.frames.shape[:2])
+            own = block.clip_video + block.videos.start == video[rows, None]
+            folded[rows] = combine(torch.column_stack([folded[rows], reduce(scores, rows).masked_fill(own, start)]), 1)
+    return folded.cpu()
+
+
+def purity(source: Cache | Gallery) -> Json:
+    """For each k, the percentage of queries whose k best frames of the corpus all belong to their video."""
+    gallery = as_gallery(source)
+    rival = over_rivals(gallery, lambda scores, rows: scores.amax(2), torch.amax, -torch.inf).numpy()
+    ahead = np.zeros(len(rival))
+    for curves in own_curves(gallery):
+        ahead[curves.rows] = (curves.scores - TIE > rival[curves.rows, None]).sum(1)
+    ks = range(1, gallery.cache.clips.times.shape[1] + 1)
+    return {"purity": {str(k): 100 * float(np.mean(ahead >= k)) for k in ks}, "queries": len(ahead)}
 
 
 def grounding_ranks(gallery: Gallery) -> tuple[np.ndarray, np.ndarray]:
@@ -62,7 +76,9 @@ def grounding_ranks(gallery: Gallery) -> tuple[np.ndarray, np.ndarray]:
         best = best_right[curves.rows] = np.where(right, curves.scores, -np.inf).max(1)
         rivals = (~right & (curves.scores >= best[:, None] - TIE)).sum(1)
         within[curves.rows] = np.where(right.any(1), 1 + rivals, np.inf)
-    return within + frames_reaching(gallery, best_right), within
+    bar = torch.tensor(best_right - TIE, dtype=torch.float32, device=gallery.device)
+    reaching = over_rivals(gallery, lambda scores, rows: scores.ge_(bar[rows, None, None]).sum(2), torch.sum, 0)
+    return within + reaching.numpy(), within
 
 
 def grounding(source: Cache | Gallery) -> Json:

@@ -1,8 +1,10 @@
 """A cache's videos, scored a block at a time, so that memory does not grow with the gallery."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,9 +13,14 @@ from torch.nn import functional as F
 
 from ..cache.contents import Cache
 from ..common.errors import UserError
+from ..common.settings import checked
 from ..model.device import pick_device
 from ..model.scores import TILE_FRAMES, clip_scores
 from ..model.spec import Scoring
+from .metrics import TIE
+
+BANK_WEIGHT = 0.75
+BANK_NEAREST_SHARE = 128 / 1500
 
 
 @dataclass(frozen=True)
@@ -31,12 +38,44 @@ class Block:
 
 
 class Gallery:
-    """A cache, and how to score it: as its model was trained, unless `scoring` is given."""
+    """A cache, and how to score it: as its model was trained, but for the fields of `Scoring` given here."""
 
-    def __init__(self, cache: Cache, scoring: Scoring | None = None, device: str | None = None) -> None:
-        self.cache, self.device = cache, pick_device(device)
-        self.scoring = scoring or cache.adapter.spec.scoring
+    def __init__(self, cache: Cache, *, rerank: str | None = None, device: str | None = None, **scoring: Any) -> None:
+        self.cache, self.device, self.rerank = cache, pick_device(device), rerank
+        if "top_k" in scoring and scoring.setdefault("threshold") is not None:
+            raise UserError("A threshold takes the place of top-k. Give one of them.")
+        self.scoring = checked(Scoring, asdict(cache.adapter.spec.scoring) | scoring)
         self.queries = self._unit(cache.queries.embeddings)
+        self._hubness: dict[tuple[int, Scoring], Tensor] = {}
+        if rerank not in (None, "bank"):
+            raise UserError(f"There is no re-ranking '{rerank}'. Choose from: bank.")
+        if rerank and not len(cache.bank):
+            raise UserError(f"{cache.path} has no bank of training queries. Pack a train split, and build it again.")
+
+    def __str__(self) -> str:
+        return f"{self.scoring}{', corrected by the bank' if self.rerank else ''}"
+
+    @cached_property
+    def ranks(self) -> np.ndarray:
+        """[Q]. Where each query's own video ranks."""
+        return self.ranks_under([self.scoring])[0]
+
+    def ranks_under(self, scorings: Sequence[Scoring]) -> np.ndarray:
+        """[S,Q]. One pass finds each query's own score, and a second counts the videos that reach it."""
+        video = self.cache.queries.video
+        own = self.queries.new_empty(len(scorings), len(video))
+        for block in self.blocks():
+            rows = block.holds(video)
+            scores = self.video_scores(block, self.queries[rows], scorings)
+            own[:, rows] = scores[:, np.arange(len(rows)), video[rows] - block.videos.start]
+
+        ranks = torch.ones_like(own, dtype=torch.int64)
+        for block in self.blocks():
+            rows = block.holds(video)
+            rivals = self.video_scores(block, self.queries, scorings) >= own[..., None] - TIE
+            rivals[:, rows, video[rows] - block.videos.start] = False
+            ranks += rivals.sum(-1)
+        return ranks.cpu().numpy()
 
     def blocks(self) -> Iterator[Block]:
         video = self.cache.clips.video
@@ -53,16 +92,33 @@ class Gallery:
 
     def video_scores(self, block: Block, queries: Tensor, scorings: Sequence[Scoring]) -> Tensor:
         """[S,Q,V]. A video's score is its best clip's."""
+        scores = self._uncorrected(block, queries, scorings)
+        return scores - self.hubness(block, scorings)[:, None] if self.rerank else scores
+
+    def frame_scores(self, block: Block, queries: Tensor) -> Tensor:
+        """[Q,C*T] cosines. Re-ranking moves all of a video's frames alike."""
+        scores = F.linear(queries, block.frames.flatten(0, 1))
+        if self.rerank:
+            hubness = self.hubness(block, [self.scoring])[0, block.clip_video]
+            scores -= hubness.repeat_interleave(block.frames.shape[1])
+        return scores
+
+    def hubness(self, block: Block, scorings: Sequence[Scoring]) -> Tensor:
+        """[S,V]. How well each video matches training queries, none of which are about it."""
+        keys = [(block.videos.start, scoring) for scoring in scorings]
+        if not all(key in self._hubness for key in keys):
+            scores = self._uncorrected(block, self._unit(self.cache.bank), scorings)
+            nearest = scores.topk(max(1, round(BANK_NEAREST_SHARE * scores.shape[1])), dim=1).values
+            self._hubness.update(zip(keys, BANK_WEIGHT * nearest.mean(1)))
+        return torch.stack([self._hubness[key] for key in keys])
+
+    def _uncorrected(self, block: Block, queries: Tensor, scorings: Sequence[Scoring]) -> Tensor:
         scores = clip_scores(queries, block.frames, scorings)
         count = block.videos.stop - block.videos.start
         if count < scores.shape[-1]:
             empty = scores.new_full((*scores.shape[:-1], count), -torch.inf)
             scores = empty.scatter_reduce_(-1, block.clip_video.expand_as(scores), scores, "amax")
         return scores
-
-    def frame_scores(self, block: Block, queries: Tensor) -> Tensor:
-        """[Q,C*T] cosines."""
-        return F.linear(queries, block.frames.flatten(0, 1))
 
     def _unit(self, embeddings: np.ndarray) -> Tensor:
         vectors = F.normalize(torch.tensor(embeddings, device=self.device).float(), dim=-1)

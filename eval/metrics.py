@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 RETRIEVAL_KS = (1, 5, 10, 100)
+HIT_NAMES = (*(f"R@{k}" for k in RETRIEVAL_KS), "SumR")
 
 # Scores this close are tied, and a tie counts against the query. Two matrix products of other shapes round
 # one score differently by about 1e-7, which must not decide between two copies of a video.
@@ -23,6 +24,30 @@ def retrieval_metrics(ranks: np.ndarray) -> dict[str, float]:
         "MdR": float(np.median(ranks)),
         "MnR": float(np.mean(ranks)),
     }
+
+
+def hits(ranks: np.ndarray) -> np.ndarray:
+    """[...,Q] -> [...,Q,5]: what each query adds to the metrics in HIT_NAMES, which are its means."""
+    each = 100.0 * (ranks[..., None] <= np.array(RETRIEVAL_KS))
+    return np.concatenate([each, each.sum(-1, keepdims=True)], -1)
+
+
+def trivial_recalls(videos: int) -> list[str]:
+    return [f"R@{k}" for k in RETRIEVAL_KS if k >= videos]
+
+
+def covered_seconds(windows: np.ndarray) -> np.ndarray:
+    """The length of the union of each row's windows [Q,W,2]."""
+    starts, ends = np.sort(windows, axis=1).transpose(2, 0, 1)
+    starts[:, 1:] = np.maximum(starts[:, 1:], ends[:, :-1])
+    return np.nansum(ends - starts, axis=1)
+
+
+def best_iou(spans: np.ndarray, windows: np.ndarray) -> np.ndarray:
+    """Each of the spans [Q,K,2] against the best of its row's windows [Q,W,2]. Padding gives 0."""
+    ours, theirs = spans[:, :, None], windows[:, None]
+    low, high = np.minimum(ours, theirs), np.maximum(ours, theirs)
+    return np.nan_to_num((low[..., 1] - high[..., 0]) / (high[..., 1] - low[..., 0])).max(-1, initial=0)
 
 
 def inside(times: np.ndarray, windows: np.ndarray) -> np.ndarray:

@@ -1,11 +1,20 @@
 """Results as tables, the same for a terminal and for a page."""
 
+import re
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ..common.console import show, show_table
+from ..common.console import format_cell, show, show_table
 from ..common.formats import Json
+from .grid import TEMPERATURES
 
 RETRIEVAL_COLUMNS = ["R@1", "R@5", "R@10", "R@100", "SumR", "MdR", "MnR"]
+PLACES = {"over the corpus": "corpus", "within the video": "within_video"}
+LATEX_ESCAPES = {ord(letter): f"\\{letter}" for letter in "&%$#_{}"} | {
+    ord(letter): rf"\text{name}{{}}"
+    for letter, name in {"\\": "backslash", "~": "asciitilde", "^": "asciicircum"}.items()
+}
 
 
 @dataclass(frozen=True)
@@ -19,19 +28,109 @@ class Table:
         for note in self.notes:
             show(note)
 
+    def markdown(self) -> str:
+        rows = self._cells(lambda text: re.sub(r"([\\|*_`<\[])", r"\\\1", text))
+        rows.insert(1, ["---", *["---:"] * (len(self.header) - 1)])
+        return "\n".join([*(f"| {' | '.join(row)} |" for row in rows), *(f"\n{note}" for note in self.notes)])
+
+    def latex(self) -> str:
+        """For the booktabs package."""
+        header, *rows = (" & ".join(row) + r" \\" for row in self._cells(lambda text: text.translate(LATEX_ESCAPES)))
+        start = rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}"
+        lines = [start, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
+        return "\n".join([*lines, *(f"% {' '.join(note.split())}" for note in self.notes)])
+
+    def _cells(self, escape: Callable[[str], str]) -> list[list[str]]:
+        return [[escape(format_cell(value)) for value in row] for row in (self.header, *self.rows)]
+
 
 def retrieval_table(results: dict[str, Json], title: str = "Retrieval") -> Table:
     first = next(iter(results.values()))
-    header = [name + "*" * (name in first["trivial"]) for name in RETRIEVAL_COLUMNS]
-    rows = [[label, *(result[name] for name in RETRIEVAL_COLUMNS)] for label, result in results.items()]
-    notes = [f"* Always 100: there are only {first['videos']:,} videos."] if first["trivial"] else []
+    header, notes = _mark_trivial(RETRIEVAL_COLUMNS, first["trivial"])
+    rows = []
+    for label, result in results.items():
+        rows.append([label, *(result[name] for name in RETRIEVAL_COLUMNS)])
+        for side, name in enumerate(["  95%: from", "  to"] if "intervals" in result else []):
+            rows.append([name, *(bounds[side] for bounds in result["intervals"].values()), None, None])
     return Table([title, *header], rows, notes)
+
+
+def comparison_table(result: Json) -> Table:
+    datasets, first = result["datasets"], result["rows"][0]
+    names = list(first["intervals"])
+    header, notes = _mark_trivial(names, result["trivial"])
+    several, seeded = len(datasets) > 1, any(row["seed_sd"] is not None for row in result["rows"])
+    header += [each["dataset"] for each in datasets] * several + ["Seeds", "SD"] * seeded + ["Gain", "95%"]
+    rows = []
+    for row in result["rows"]:
+        low, high = row["difference_intervals"]["SumR"]
+        gain = [None, None] if row is first else [f"{row['differences']['SumR']:+.1f}", f"{low:+.1f} to {high:+.1f}"]
+        extra = row["SumR_by_dataset"] * several + [row["seeds"], row["seed_sd"]] * seeded
+        rows.append([row["label"], *(row[name] for name in names), *extra, *gain])
+    notes.append(
+        "Gain: in SumR over the first row, with its paired interval over videos." + " SD: over seeds." * seeded
+    )
+    notes += [f"Data: {each['dataset']} ({each['protocol']}), {each['coverage']}." for each in datasets]
+    return Table(["Model", *header], rows, notes)
+
+
+def sweep_tables(result: Json) -> list[Table]:
+    by_k: defaultdict[int, dict[float, float]] = defaultdict(dict)
+    thresholds = {}
+    for cell in result["cells"]:
+        if cell["threshold"] is None:
+            by_k[cell["top_k"]][cell["temperature"]] = cell["SumR"]
+        else:
+            thresholds[f"{cell['threshold']:g}"] = cell["SumR"]
+    by_k[1] = dict.fromkeys(TEMPERATURES, *by_k[1].values())
+    rows: list[list[object]] = [[f"top {k}", *cells.values()] for k, cells in by_k.items()]
+    note = "The best cell was picked on these very queries, so it will do a little worse on others."
+    return [
+        Table(["SumR by temperature", *(f"{each:g}" for each in TEMPERATURES)], rows),
+        Table(["By threshold", *thresholds], [["SumR", *thresholds.values()]], [note]),
+    ]
+
+
+def breakdown_tables(result: Json) -> list[Table]:
+    columns = ["queries", *RETRIEVAL_COLUMNS[:5]]
+    return [
+        Table([title, *columns], [[label, *(row[name] for name in columns)] for label, row in result[kind].items()])
+        for kind, title in {"share": "Moment's share", "type": "Query type"}.items()
+        if kind in result
+    ]
+
+
+def purity_table(result: Json) -> Table:
+    ks = [k for k in result["purity"] if int(k).bit_count() == 1]
+    return Table(["Best k frames", *ks], [["% of queries with all in their video", *map(result["purity"].get, ks)]])
+
+
+def transitions_table(result: Json) -> Table:
+    rows: list[list[object]] = [
+        [f"{frame} to {frame + 1}", f"{mean:.3f}", f"{sd:.3f}"]
+        for frame, (mean, sd) in enumerate(zip(result["mean"], result["sd"]), 1)
+    ]
+    note = (
+        f"{result['position_share']:.1f}% of the pattern is tied to position; chance gives {result['chance']:.1f}%. "
+        "Dips at the same place in every video come from the model, not the footage."
+    )
+    return Table(["Frames", "Mean cosine", "SD"], rows, [note])
+
+
+def moments_table(result: Json) -> Table:
+    names = list(next(iter(result["corpus"].values())))
+    rows: list[list[object]] = [
+        [f"{label}, IoU {iou}", *map(recall.get, names)]
+        for label, key in PLACES.items()
+        for iou, recall in result[key].items()
+    ]
+    notes = [f"Mean IoU of the first moment within the video: {result['mIoU']:.1f}%.", *_left_out(result)]
+    return Table(["Moments", *names], rows, notes)
 
 
 def grounding_table(result: Json) -> Table:
     names = list(result["corpus"])
-    places = {"over the corpus": "corpus", "within the video": "within_video"}
-    rows = [[label, *(result[key].get(name) for name in names)] for label, key in places.items()]
+    rows = [[label, *(result[key].get(name) for name in names)] for label, key in PLACES.items()]
     notes = [f"Ceiling: {result['ceiling']:.1f}% of the moments hold a sampled frame.", *_left_out(result)]
     return Table(["Grounding", *names], rows, notes)
 
@@ -39,3 +138,8 @@ def grounding_table(result: Json) -> Table:
 def _left_out(result: Json) -> list[str]:
     count = result["queries_without_moment"]
     return [f"Left out: {count:,} queries without a moment."] if count else []
+
+
+def _mark_trivial(names: list[str], trivial: list[str]) -> tuple[list[str], list[str]]:
+    notes = ["Marked *: always 100, as there are no more videos than that."] if trivial else []
+    return [name + "*" * (name in trivial) for name in names], notes

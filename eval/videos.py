@@ -1,38 +1,56 @@
 """Retrieval: where does each query's own video rank?"""
 
-from collections.abc import Sequence
+from dataclasses import asdict, replace
+from itertools import pairwise
 
 import numpy as np
-import torch
 
 from ..cache.contents import Cache
 from ..common.formats import Json
 from ..model.spec import Scoring
+from .bootstrap import interval, resampled_means
 from .gallery import Gallery, as_gallery
-from .metrics import RETRIEVAL_KS, TIE, retrieval_metrics
+from .grid import TEMPERATURES, THRESHOLDS, TOP_KS
+from .metrics import HIT_NAMES, covered_seconds, hits, retrieval_metrics, trivial_recalls
+
+SHARE_EDGES = (0, 10, 20, 40, 100)  # percent
 
 
-def retrieval(source: Cache | Gallery) -> Json:
+def retrieval(source: Cache | Gallery, intervals: bool = True) -> Json:
     gallery = as_gallery(source)
-    (ranks,) = video_ranks(gallery, [gallery.scoring])
+    ranks = gallery.ranks
     videos = len(gallery.cache.videos)
-    trivial = [f"R@{k}" for k in RETRIEVAL_KS if k >= videos]
-    return retrieval_metrics(ranks) | {"videos": videos, "queries": len(ranks), "trivial": trivial}
+    result = retrieval_metrics(ranks) | {"videos": videos, "queries": len(ranks), "trivial": trivial_recalls(videos)}
+    if intervals:
+        draws = resampled_means(hits(ranks), gallery.cache.queries.video)
+        return result | {"intervals": dict(zip(HIT_NAMES, interval(draws)))}
+    return result
 
 
-def video_ranks(gallery: Gallery, scorings: Sequence[Scoring]) -> np.ndarray:
-    """[S,Q]. One pass finds each query's own score, and a second counts the videos that reach it."""
-    video = gallery.cache.queries.video
-    own = gallery.queries.new_empty(len(scorings), len(video))
-    for block in gallery.blocks():
-        rows = block.holds(video)
-        scores = gallery.video_scores(block, gallery.queries[rows], scorings)
-        own[:, rows] = scores[:, np.arange(len(rows)), video[rows] - block.videos.start]
+def sweep(source: Cache | Gallery) -> Json:
+    """SumR and its parts for a grid of scorings, on the embeddings as they are."""
+    gallery = as_gallery(source)
+    ks = [k for k in TOP_KS if 1 < k <= gallery.cache.clips.times.shape[1]]
+    scorings = [Scoring(1), *(Scoring(k, temperature) for k in ks for temperature in TEMPERATURES)]
+    scorings += [replace(gallery.scoring, threshold=threshold) for threshold in THRESHOLDS]
+    cells = zip(scorings, gallery.ranks_under(scorings))
+    return {"cells": [asdict(scoring) | retrieval_metrics(ranks) for scoring, ranks in cells]}
 
-    ranks = torch.ones_like(own, dtype=torch.int64)
-    for block in gallery.blocks():
-        rows = block.holds(video)
-        rivals = gallery.video_scores(block, gallery.queries, scorings) >= own[..., None] - TIE
-        rivals[:, rows, video[rows] - block.videos.start] = False
-        ranks += rivals.sum(-1)
-    return ranks.cpu().numpy()
+
+def breakdown(source: Cache | Gallery) -> Json:
+    """Recall by the share of its video that a query's moments cover, and by its type where it has one."""
+    gallery = as_gallery(source)
+    queries, ranks = gallery.cache.queries, gallery.ranks
+    share = covered_seconds(queries.windows) / gallery.cache.videos["duration"].to_numpy()[queries.video]
+    bins = np.searchsorted(SHARE_EDGES[1:-1], 100 * share - 1e-9)
+    names = np.array([f"{low}-{high}%" for low, high in pairwise(SHARE_EDGES)])
+    groups = {"share": np.where(queries.timed, names[bins], "no moment")}
+    if "type" in queries.table:
+        groups["type"] = queries.table["type"].replace("", "no type").to_numpy()
+    return {
+        kind: {
+            str(label): retrieval_metrics(ranks[labels == label]) | {"queries": int((labels == label).sum())}
+            for label in np.unique(labels)
+        }
+        for kind, labels in groups.items()
+    }

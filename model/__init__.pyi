@@ -1,5 +1,7 @@
 from .adapter import Adapter as Adapter
 from .clip import VideoCLIP as VideoCLIP
+from .losses import Embedded as Embedded
+from .losses import ita_loss as ita_loss
 from .losses import retrieval_losses as retrieval_losses
 from .run import load_adapter as load_adapter
 from .runtime import pick_runtime as pick_runtime

@@ -33,14 +33,20 @@ def dump_tensors(kind: Format, header: Json, tensors: Tensors) -> bytes:
     return safetensors.numpy.save(tensors, {"prvr": kind.dumps(header)})
 
 
-def load_tensors(kind: Format, content: bytes, origin: Path) -> tuple[Json, Tensors]:
+def load_tensors(kind: Format, content: bytes, path: Path) -> tuple[Json, Tensors]:
     try:
         tensors = safetensors.numpy.load(content)
     except SafetensorError:
-        raise UserError(f"{origin} is damaged or is not a {kind.name} file. Copy it again.") from None
-    # The library reads metadata only from files. It is in the JSON that follows an 8-byte length.
-    metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")]).get("__metadata__", {})
-    return kind.loads(metadata.get("prvr", ""), origin), tensors
+        raise UserError(f"{path} is damaged or is not a {kind.name} file. Copy it again.") from None
+    return kind.loads(own_header(content), path), tensors
+
+
+def own_header(content: bytes) -> str:
+    """What prvr noted in a safetensors file, if anything. The library reads metadata only from files on disk."""
+    try:
+        return json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]["prvr"]
+    except (ValueError, KeyError, TypeError):
+        return ""
 
 
 @dataclass(frozen=True)
@@ -50,27 +56,25 @@ class Adapter:
     spec: ModelSpec
     tensors: Tensors = field(default_factory=dict)
     weights: str | None = None  # the fingerprint of the backbone that it was trained on
-    epoch: int | None = None
-    epochs: int | None = None
+    # How it was trained: recipe, dataset, seed, epoch, epochs, and the "changes" to the default settings.
+    origin: Json = field(default_factory=dict)
 
     @staticmethod
     def of(model: "VideoCLIP") -> "Adapter":
         return Adapter(model.spec, snapshot(model.trained()), model.weights)
 
     @staticmethod
-    def loads(content: bytes, origin: Path) -> "Adapter":
-        header, tensors = load_tensors(FORMAT, content, origin)
-        spec = checked(ModelSpec, header["spec"])
-        return Adapter(spec, tensors, header["weights"], header["epoch"], header["epochs"])
+    def loads(content: bytes, path: Path) -> "Adapter":
+        header, tensors = load_tensors(FORMAT, content, path)
+        return Adapter(checked(ModelSpec, header["spec"]), tensors, header["weights"], header["origin"])
 
     def dumps(self) -> bytes:
-        header = {
-            "spec": asdict(self.spec),
-            "weights": self.weights,
-            "epoch": self.epoch,
-            "epochs": self.epochs,
-        }
+        header = {"spec": asdict(self.spec), "weights": self.weights, "origin": self.origin}
         return dump_tensors(FORMAT, header, self.tensors)
+
+    @property
+    def epoch(self) -> int | None:
+        return self.origin.get("epoch")
 
     def fingerprint(self) -> str:
         return digest(*(part for name, x in sorted(self.tensors.items()) for part in (name, x.tobytes())))

@@ -1,8 +1,17 @@
-"""Read the tensors of ITA's authors' checkpoints as an adapter of ours."""
+"""Read a checkpoint of ITA's authors, or a bare file of tensors with their names, as an adapter."""
 
 import re
+from itertools import dropwhile
+from pathlib import Path
+from typing import Any
 
-from .adapter import Tensors
+import safetensors.torch
+import torch
+
+from ..common.errors import UserError
+from .adapter import Adapter, Tensors
+from .backbone import resolve_backbone
+from .spec import DEFAULT_BACKBONE, ModelSpec
 
 RENAMES = {
     r"clip\.visual\.transformer\.resblocks\.(\d+)\.attn\.(lora_[AB])": r"image.blocks.\1.qkv.\2.weight",
@@ -21,3 +30,46 @@ def rename_tensors(theirs: Tensors) -> Tensors:
             if found := re.fullmatch(pattern, name.removeprefix("module.")):
                 ours[found.expand(replacement)] = tensor.squeeze(1) if tensor.ndim == 3 else tensor
     return ours
+
+
+def load_authors_adapter(path: Path, backbone: str | None) -> Adapter:
+    """The tensors give the frame count, rank and groups. The rest is as in the paper."""
+    tensors = rename_tensors(_read_tensors(path))
+    if "image.blocks.0.qkv.lora_A.weight" not in tensors:
+        raise UserError(f"{path} is neither a prvr adapter nor a checkpoint of ITA's authors. Check --run.")
+    blocks = sum(name.startswith("image.") and "lora_A" in name for name in tensors)
+    sizes = [len(tensors.get(f"image.blocks.{n}.grouped.relative_bias", ())) // 2 + 1 for n in range(blocks)]
+    frame_embedding = tensors.get("image.frame_embedding")
+    spec = ModelSpec(
+        resolve_backbone(backbone or DEFAULT_BACKBONE),
+        frames=None if frame_embedding is None else len(frame_embedding),
+        lora_rank=len(tensors["image.blocks.0.qkv.lora_A.weight"]),
+        frame_embedding=frame_embedding is not None,
+        groups=tuple(dropwhile(lambda size: size == 1, sizes)),
+        global_attention="global_attention.in_proj_weight" in tensors,
+    )
+    return Adapter(spec, tensors)
+
+
+class Inert:
+    """Stands in for whatever else a checkpoint has pickled, such as its options, so that none of it runs."""
+
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
+def _read_tensors(path: Path) -> Tensors:
+    try:
+        if path.suffix == ".safetensors":
+            content: Any = safetensors.torch.load_file(path)
+        else:
+            foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+            with torch.serialization.safe_globals([(Inert, name) for name in foreign]):
+                content = torch.load(path, map_location="cpu", weights_only=True)
+        content = content.get("state_dict", content.get("model", content))
+        return {name: x.detach().float().numpy() for name, x in content.items() if isinstance(x, torch.Tensor)}
+    except Exception:
+        raise UserError(f"{path} is damaged, or cannot be read without running code in it. Check --run.") from None

@@ -1,8 +1,32 @@
 """Contrastive losses."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """A training batch, as a loss function gets it."""
+
+    queries: Tensor  # [Q,D] of unit length
+    frames: Tensor  # [V,T,D] of unit length
+    query_video: Tensor  # [Q] each query's row of `frames`
+    times: Tensor  # [V,T] seconds
+    windows: Tensor  # [Q,W,2] seconds, padded with NaN
+    logits: Tensor  # [Q,V] the model's scores, times `scale`
+    scale: float
+
+
+Loss = Callable[[Embedded], Tensor]
+
+
+def ita_loss(batch: Embedded) -> Tensor:
+    text_to_video, video_to_text = retrieval_losses(batch.logits, batch.query_video)
+    return (text_to_video + video_to_text) / 2
 
 
 def retrieval_losses(logits: Tensor, query_video: Tensor) -> tuple[Tensor, Tensor]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from ..common.errors import UserError, listing
 from ..common.files import follow
 from ..common.formats import Format, Json
-from .adapter import Adapter
+from .adapter import Adapter, own_header
 
 FORMAT = Format("prvr run", 1)
 INFO, BEST, LAST = "run.json", "best.safetensors", "last.safetensors"
@@ -17,23 +17,27 @@ def read_run(folder: Path) -> Json | None:
     return FORMAT.loads(path.read_bytes(), path) if path.exists() else None
 
 
-def load_adapter(run: str | Path) -> Adapter:
-    """A run folder's best adapter, or the one in a file."""
+def load_adapter(run: str | Path, backbone: str | None = None) -> Adapter:
+    """A run folder's best adapter, or the one in a file. ITA's authors' files do not name their `backbone`."""
     run = Path(run)
     path = run / BEST if run.is_dir() else run
     if not path.is_file():
         if (run / INFO).exists():
             raise UserError(f"{run} has not finished an epoch yet. Run its prvr-train command to continue it.")
         raise UserError(f"{run} is neither a run folder nor an adapter. Make one with prvr-train.")
-    return Adapter.loads(path.read_bytes(), path)
+    if own_header(content := path.read_bytes()):
+        return Adapter.loads(content, path)
+    from .authors import load_authors_adapter
+
+    return load_authors_adapter(path, backbone)
 
 
-def shards_of(run: Path) -> Path:
+def shards_of(run: Path) -> Path | None:
+    """The dataset that a run was trained on, if it is at hand."""
     folder = run if run.is_dir() else run.parent
     info = read_run(folder)
-    if info is None or not (shards := follow(info["shards"], folder)).exists():
-        raise UserError(f"The shards that {run} was trained on cannot be found. Name a dataset with --shards.")
-    return shards
+    shards = follow(info["shards"], folder) if info else None
+    return shards if shards and shards.exists() else None
 
 
 def only_run() -> Path:

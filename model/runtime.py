@@ -46,9 +46,16 @@ class Runtime:
             exact = parameter.requires_grad or parameter in heads or parameter.ndim == 0
             parameter.data = parameter.data.to(self.device, torch.float32 if exact else self.dtype)
 
-    def allocate(self, shape: tuple[int, ...]) -> np.ndarray:
-        """Host memory for frames, of the kind that a GPU copies from fastest."""
-        return torch.empty(shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda").numpy()
+    @property
+    def allocate(self) -> Callable[[tuple[int, ...]], np.ndarray] | None:
+        """A source of host memory for frames, if this device copies from one kind fastest."""
+        if self.device.type != "cuda":
+            return None
+        return lambda shape: torch.empty(shape, dtype=torch.uint8, pin_memory=True).numpy()
+
+    def send(self, array: np.ndarray) -> Tensor:
+        """Copy to the device without waiting for the work that it has queued."""
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
 
     def loss_scaler(self) -> torch.GradScaler:
         return torch.GradScaler(self.device.type, enabled=self.dtype == torch.float16)

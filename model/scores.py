@@ -1,6 +1,7 @@
 """Affinity-weighted scores: the cosine between a query and the weighted sum of a video's best frames."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -19,7 +20,7 @@ def affinity_scores(queries: Tensor, frames: Tensor, top_k: int = 4, temperature
 
 
 def clip_scores(queries: Tensor, frames: Tensor, scorings: Sequence[Scoring]) -> Tensor:
-    """Queries [Q,D] and clips [C,T,D] -> [S,Q,C] under S scorings, which share one matrix product."""
+    """Queries [Q,D] and clips [C,T,D] -> [S,Q,C] under S scorings, which share one product and one selection."""
     queries, frames = F.normalize(queries.float(), dim=-1), F.normalize(frames.float(), dim=-1)
     kind = "cuda" if frames.is_cuda else "cpu"
     scores = queries.new_empty(len(scorings), len(frames), len(queries))
@@ -27,24 +28,25 @@ def clip_scores(queries: Tensor, frames: Tensor, scorings: Sequence[Scoring]) ->
         gram = frames[clips] @ frames[clips].mT
         for some in _tiles(len(queries), TILE_QUERIES[kind]):
             similarity = F.linear(frames[clips], queries[some])
+            best = cache(partial(best_frames, similarity, max(scoring.top_k for scoring in scorings)))
             for number, scoring in enumerate(scorings):
-                scores[number, clips, some] = pool_frames(similarity, gram, scoring)
+                scores[number, clips, some] = pool_frames(similarity, gram, best, scoring)
     return scores.mT
 
 
-def pool_frames(similarity: Tensor, gram: Tensor, scoring: Scoring) -> Tensor:
+def pool_frames(similarity: Tensor, gram: Tensor, best: Callable[[], Tensor], scoring: Scoring) -> Tensor:
     """Similarities s [C,T,Q] and Gram matrices G [C,T,T] -> w.s / sqrt(w'Gw), [C,Q]. No frame is gathered."""
     if scoring.threshold is not None:
-        kept = (similarity > scoring.threshold).scatter(1, best_frames(similarity, 1), True)
+        kept = (similarity > scoring.threshold).scatter(1, best()[:, :1], True)
         weights = (similarity / scoring.temperature).masked_fill(~kept, -torch.inf).softmax(1)
         return (weights * similarity).sum(1) * (weights * (gram @ weights)).sum(1).rsqrt()
     if scoring.top_k == 1:
         return similarity.amax(1)
-    best = best_frames(similarity, scoring.top_k)
-    top = similarity.gather(1, best)
+    chosen = best()[:, : scoring.top_k]
+    top = similarity.gather(1, chosen)
     weights = (top / scoring.temperature).softmax(1)
-    spread = gram @ torch.zeros_like(similarity).scatter_(1, best, weights)
-    return (weights * top).sum(1) * (weights * spread.gather(1, best)).sum(1).rsqrt()
+    spread = gram @ torch.zeros_like(similarity).scatter_(1, chosen, weights)
+    return (weights * top).sum(1) * (weights * spread.gather(1, chosen)).sum(1).rsqrt()
 
 
 def best_frames(similarity: Tensor, count: int) -> Tensor:

@@ -40,7 +40,7 @@ class ImageTower(nn.Module):
         self.positions = nn.Parameter(positions)
         self.frame_embedding: nn.Parameter | None = None
         self.norm = plain_norm(visual.ln_pre)
-        self.blocks = nn.ModuleList(map(Block, visual.transformer.resblocks))
+        self.blocks: Any = nn.ModuleList(map(Block, visual.transformer.resblocks))
         self.head = Head(visual.ln_post, visual.proj)
 
     def forward(self, frames: Tensor) -> Tensor:

@@ -1,14 +1,15 @@
 """The dataset folder: `dataset.json` and the tables, written by prep and read by every later stage."""
 
-import zlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from zlib_ng import zlib_ng
 
 from ..common.errors import UserError
 from ..common.files import write_atomic
@@ -119,10 +120,19 @@ class Split:
     def _places(self) -> list[tuple[Any, ...]]:
         return list(self.clips[["shard", "offset", "size", "crc32"]].itertuples(index=False, name=None))
 
+    @cached_property
+    def windows(self) -> np.ndarray:
+        """Each query's moments [Q,W,2], padded with NaN."""
+        lists = self.queries["windows"]
+        padded = np.full((len(lists), max([1, *map(len, lists)]), 2), np.nan)
+        for row, pairs in enumerate(lists):
+            padded[row, : len(pairs)] = np.reshape(list(pairs), (-1, 2))
+        return padded
+
     def read_sample(self, clip: int) -> bytes:
         shard, offset, size, crc32 = self._places[clip]
         sample = self.dataset.read(shard, offset, size)
-        if zlib.crc32(sample) != crc32:
+        if zlib_ng.crc32(sample) != crc32:
             raise self.dataset.damaged(shard, "is cut short or has changed")
         return sample
 

@@ -1,10 +1,11 @@
 """The one loader: batches of frames, streamed out of the shards by their byte ranges."""
 
-from collections import deque
+import math
+import weakref
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 
 import loky
 import numpy as np
@@ -17,6 +18,7 @@ from .samples import decode_sample
 BATCHES_AHEAD = 2
 
 Allocate = Callable[[tuple[int, ...]], np.ndarray]
+Pick = Callable[[int, list[float]], np.ndarray]  # a clip and its packed frames' times -> indices of them
 
 
 @dataclass(frozen=True)
@@ -34,26 +36,49 @@ def shuffled_batches(clips: int, size: int, seed: int, epoch: int, drop_last: bo
     return np.split(order, range(size, len(order) - 1, size))
 
 
+def jittered(segments: int, *seed: int) -> Pick:
+    """A random packed frame of each segment."""
+
+    def pick(clip: int, times: list[float]) -> np.ndarray:
+        choices = len(times) // segments
+        return np.arange(segments) * choices + np.random.default_rng([*seed, clip]).integers(choices, size=segments)
+
+    return pick
+
+
+def recycling() -> Allocate:
+    """Hand out memory again once nothing refers to it. Touching fresh pages costs almost as much as decoding."""
+    spare: defaultdict[int, list[bytearray]] = defaultdict(list)
+
+    def allocate(shape: tuple[int, ...]) -> np.ndarray:
+        size = math.prod(shape)
+        memory = spare[size].pop() if spare[size] else bytearray(size)
+        array = np.ndarray(shape, np.uint8, memory)
+        weakref.finalize(array, spare[size].append, memory)
+        return array
+
+    return allocate
+
+
 def stream(
     split: Split,
     batches: Iterable[np.ndarray],
-    jitter_seed: tuple[int, int] | None = None,
-    allocate: Allocate = partial(np.empty, dtype=np.uint8),  # noqa: B008
+    pick: Pick | None = None,
+    allocate: Allocate | None = None,
     workers: int | None = None,
 ) -> Iterator[Batch]:
-    """Yield `batches` of clips in order: each segment's centre frame, or with a seed a random one of it.
+    """Yield `batches` of clips in order, with each segment's centre frame or the ones that `pick` names.
 
     Threads decode straight into the array from `allocate`, without the GIL, so nothing is copied or pickled.
     """
     segments, choices = split.dataset.sampling.frames, split.dataset.sampling.choices(split.name)
+    allocate = allocate or recycling()
 
     def fill(batch: Batch, row: int) -> None:
         clip = int(batch.clips[row])
         times, jpegs = decode_sample(split.read_sample(clip))
-        picks = np.full(segments, choices // 2)
-        if jitter_seed:
-            picks = np.random.default_rng([*jitter_seed, clip]).integers(choices, size=segments)
-        for segment, index in enumerate((np.arange(segments) * choices + picks).tolist()):
+        indices = pick(clip, times).tolist() if pick else range(choices // 2, len(times), choices)
+        for segment, index in enumerate(indices):
             simplejpeg.decode_jpeg(jpegs[index], buffer=batch.frames[row, segment])
             batch.times[row, segment] = times[index]
 

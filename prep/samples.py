@@ -3,10 +3,11 @@
 import json
 import re
 import tarfile
-import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
+
+from zlib_ng import zlib_ng
 
 from ..common.formats import digest
 from .sampler import Clip
@@ -57,7 +58,7 @@ def index_samples(tar: bytes) -> list[Entry]:
             jpegs, ends = zip(*(next(members) for _ in about["times"]))
             if ends[-1] > len(tar) or _checksum(jpegs) != about["frames_crc32"]:
                 break
-            crc32 = zlib.crc32(memoryview(tar)[offset : ends[-1]])
+            crc32 = zlib_ng.crc32(memoryview(tar)[offset : ends[-1]])
             described = (about[name] for name in ("video_id", "start", "end", "source"))
             entries.append(Entry(*described, crc32=crc32, offset=offset, size=ends[-1] - offset))
             offset = ends[-1]
@@ -76,4 +77,4 @@ def _members(tar: bytes) -> Iterator[tuple[memoryview, int]]:
 
 
 def _checksum(jpegs: Iterable[bytes | memoryview]) -> int:
-    return reduce(lambda crc, jpeg: zlib.crc32(jpeg, crc), jpegs, 0)
+    return reduce(lambda crc, jpeg: zlib_ng.crc32(jpeg, crc), jpegs, 0)

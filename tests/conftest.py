@@ -85,3 +85,13 @@ def run(tmp_path_factory, shards, backbone):
     from prvr.train import train
 
     return train(shards, tmp_path_factory.mktemp("runs") / "tiny", backbone=backbone, epochs=2, batch_size=4, lr=1e-2)
+
+
+@pytest.fixture(scope="module")
+def small_blocks():
+    """So that tiny caches are scored in several blocks too."""
+    from prvr.model import scores
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(scores.TILE_FRAMES, "cpu", 12)
+        yield

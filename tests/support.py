@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import simplejpeg
+from hypothesis import strategies as st
 
 from prvr.cache.contents import Cache, Clips, Queries
 from prvr.model import Adapter, ModelSpec, Scoring
@@ -113,10 +114,9 @@ def random_cache(seed, videos=7, frames=5, width=8, queries=20, most_clips=1, sc
             embeddings,
         ),
         Queries(
-            pd.DataFrame({"id": ids, "text": ids, "video": video}),
-            windows,
-            unit(random.normal(size=(queries, width))),
+            pd.DataFrame({"id": ids, "text": ids, "video": video}), windows, unit(random.normal(size=(queries, width)))
         ),
+        unit(random.normal(size=(35, width))),
     )
 
 
@@ -149,6 +149,31 @@ def slow_scores(cache, scoring=None):
     )
 
 
+caches = st.builds(
+    random_cache,
+    st.integers(0, 999),
+    videos=st.integers(1, 14),
+    frames=st.integers(1, 6),
+    most_clips=st.integers(1, 3),
+    scoring=st.sampled_from([Scoring(), Scoring(top_k=1), Scoring(threshold=0.1)]),
+)
+
+
+def ranked_frames(cache, row):
+    """Every frame, best first, as (is in the query's video, is in its moment too)."""
+    similarity = (unit(cache.clips.embeddings) @ cache.queries.embeddings[row]).ravel()
+    video = np.repeat(cache.clips.video, cache.clips.times.shape[1])
+    frames = []
+    for index in np.argsort(-similarity):
+        own, time = video[index] == cache.queries.video[row], cache.clips.times.flat[index]
+        frames.append((own, own and any(start <= time < end for start, end in cache.queries.windows[row])))
+    return frames
+
+
+def slow_ranks(cache, scores):
+    return [1 + list(np.argsort(-row)).index(video) for row, video in zip(scores, cache.queries.video)]
+
+
 def command(line, *more):
     """Run a command in this process, as its script would. Returns 0, or the message it exits with."""
     name, *arguments = line.split()
@@ -162,4 +187,8 @@ def command(line, *more):
 
 def contents(folder):
     """Every visible file's bytes."""
-    return {path.name: path.read_bytes() for path in sorted(Path(folder).iterdir()) if path.name[0] != "."}
+    return {
+        path.name: path.read_bytes()
+        for path in sorted(Path(folder).iterdir())
+        if path.is_file() and path.name[0] != "."
+    }

@@ -1,1 +1,2 @@
+from .ablations import ablate as ablate
 from .job import train as train

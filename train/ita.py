@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -15,22 +14,25 @@ from ..eval.gallery import Gallery
 from ..eval.videos import retrieval
 from ..model.adapter import Adapter, Tensors
 from ..model.clip import VideoCLIP
-from ..model.losses import retrieval_losses
+from ..model.losses import Embedded, Loss, ita_loss
 from ..model.runtime import Runtime
 from ..model.scores import clip_scores
-from ..model.spec import ModelSpec, plain_clip
+from ..model.spec import plain_clip
 from ..prep.dataset import Split
-from ..prep.loader import Batch, shuffled_batches, stream
-from .settings import Training
+from ..prep.loader import Batch, Pick, jittered, shuffled_batches, stream
+from .plan import Plan
+
+AUTHORS_FRAME_RATE = 3
 
 
 class ITARecipe:
     criterion = "SumR"
 
-    def __init__(self, spec: ModelSpec, training: Training, train: Split, val: Split, runtime: Runtime) -> None:
+    def __init__(self, plan: Plan, train: Split, val: Split, runtime: Runtime, loss: Loss = ita_loss) -> None:
         if len(train.clips) < 2:
             raise UserError(f"{train.dataset.folder} has one training video. Contrast takes at least two.")
-        self.training, self.train, self.val, self.runtime = training, train, val, runtime
+        spec, training = plan.spec, plan.training
+        self.plan, self.train, self.val, self.runtime, self.loss_of = plan, train, val, runtime, loss
         self.model = VideoCLIP(spec).place(runtime)
         self.steps_an_epoch = len(self._batches(epoch=1))
         self.tokens, cut = self.model.tokenize(train.queries["text"].tolist())
@@ -45,17 +47,20 @@ class ITARecipe:
         return self.model.trained()
 
     def losses(self, epoch: int, skip: int) -> Iterator[Tensor]:
-        batches = self._batches(epoch)[skip:]
-        return map(self.loss, stream(self.train, batches, (self.training.seed, epoch), self.runtime.allocate))
+        segments, seed = self.train.dataset.sampling.frames, (self.plan.training.seed, epoch)
+        pick = jittered(segments, *seed)
+        if self.plan.training.segments == "authors":
+            pick = as_the_authors_draw(self.train, *seed)
+        return map(self.loss, stream(self.train, self._batches(epoch)[skip:], pick, self.runtime.allocate))
 
     def loss(self, batch: Batch) -> Tensor:
-        rows = [self.queries_of[clip] for clip in batch.clips]
-        query_clip = torch.from_numpy(np.repeat(np.arange(len(rows)), list(map(len, rows))))
-        frames = F.normalize(self.model.encode_frames(batch.frames), dim=-1)
-        queries = self.model.encode_text([self.tokens[row] for row in np.concatenate(rows)])
-        logits = clip_scores(queries, frames, [self.model.spec.scoring])[0] * self.model.logit_scale
-        text_to_video, video_to_text = retrieval_losses(logits, query_clip.to(logits.device, non_blocking=True))
-        return (text_to_video + video_to_text) / 2
+        model, per_clip = self.model, [self.queries_of[clip] for clip in batch.clips]
+        rows, query_clip = np.concatenate(per_clip), np.repeat(np.arange(len(per_clip)), list(map(len, per_clip)))
+        frames = F.normalize(model.encode_frames(batch.frames), dim=-1)
+        queries = model.encode_text([self.tokens[row] for row in rows])
+        logits = clip_scores(queries, frames, [model.spec.scoring])[0] * model.logit_scale
+        labels = map(self.runtime.send, (query_clip, batch.times, self.train.windows[rows]))
+        return self.loss_of(Embedded(queries, frames, *labels, logits=logits, scale=model.logit_scale))
 
     def validate(self) -> Json:
         return self._score(self.model)
@@ -64,11 +69,28 @@ class ITARecipe:
         return self._score(VideoCLIP(plain_clip(self.model.spec.backbone)).place(self.runtime))
 
     def dump(self, tensors: Tensors, epoch: int) -> bytes:
-        return Adapter(self.model.spec, tensors, self.model.weights, epoch, self.training.epochs).dumps()
+        return Adapter(self.model.spec, tensors, self.model.weights, self.plan.origin(epoch)).dumps()
 
     def _score(self, model: VideoCLIP) -> Json:
-        return retrieval(Gallery(encode_split(model, self.val), device=str(self.runtime.device)))
+        gallery = Gallery(encode_split(model, self.val), device=str(self.runtime.device))
+        return retrieval(gallery, intervals=False)
 
     def _batches(self, epoch: int) -> list[np.ndarray]:
-        settings = self.training
+        settings = self.plan.training
         return shuffled_batches(len(self.train.clips), settings.batch_size, settings.seed, epoch, settings.drop_last)
+
+
+def as_the_authors_draw(split: Split, *seed: int) -> Pick:
+    """The packed frames nearest to their draws, from 3 frames a second in segments of a rounded-down length.
+
+    They so never see the end of a video, and repeat the last frame of one that is too short.
+    """
+    segments, spans = split.dataset.sampling.frames, split.clips[["start", "end"]].to_numpy()
+
+    def pick(clip: int, times: list[float]) -> np.ndarray:
+        start, end = spans[clip]
+        length = max(1, round((end - start) * AUTHORS_FRAME_RATE) // segments)
+        drawn = np.arange(segments) * length + np.random.default_rng([*seed, clip]).integers(length, size=segments)
+        return abs(np.subtract.outer(start + drawn / AUTHORS_FRAME_RATE, times)).argmin(1)
+
+    return pick

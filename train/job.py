@@ -1,6 +1,6 @@
 """`train`: from a dataset folder to a run folder."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,14 @@ from ..common.errors import UserError, listing
 from ..common.files import claim_folder, exclusive, link, write_atomic
 from ..common.formats import Json, differences
 from ..common.settings import checked
-from ..manifests.benchmarks import load_benchmark
-from ..model.backbone import resolve_backbone
+from ..model.flops import describe_flops
+from ..model.losses import Loss, ita_loss
 from ..model.run import BEST, FORMAT, INFO, RUNS, read_run
 from ..model.runtime import pick_runtime
-from ..model.spec import ModelSpec
 from ..prep.dataset import Dataset
 from .ita import ITARecipe
 from .loop import Trainer
-from .settings import Training, flatten_settings, resolve_settings
+from .plan import Plan, make_plan
 from .state import RESUME, State, read_metrics
 
 
@@ -27,22 +26,20 @@ def train(
     shards: str | Path,
     out: str | Path | None = None,
     *,
+    loss: Loss | None = None,
     device: str | None = None,
     precision: str | None = None,
     **settings: Any,
 ) -> Path:
-    """Train, or continue, the run at `out` (runs/NAME), and return its path. See docs/training.md for `settings`."""
+    """Train or continue the run at `out` (runs/NAME), and return its path. docs/training.md lists `settings`."""
     dataset = Dataset(shards)
     folder = Path(out or RUNS / dataset.name)
-    defaults = load_benchmark(dataset.info["benchmark"]).training
-    spec, training = resolve_settings(defaults | settings, dataset.sampling.frames)
-    spec = replace(spec, backbone=resolve_backbone(spec.backbone))
+    plan = make_plan(dataset, settings, loss)
+    spec, training = plan.spec, plan.training
     splits = dataset.split("train"), dataset.split("val")
     runtime = pick_runtime(device, precision)
     info = {
-        "recipe": "ita",
-        "model": asdict(spec),
-        "training": asdict(training),
+        **asdict(plan),
         "shards": link(dataset.folder, folder),
         "validation": splits[1].describe(),
         "fingerprints": {f"{s.name} {part}": value for s in splits for part, value in s.fingerprints().items()},
@@ -62,7 +59,7 @@ def train(
         if not state.step and (folder / BEST).exists():
             raise UserError(f"{folder} has lost its {RESUME}, so it cannot continue. Choose another --out.")
         torch.manual_seed(training.seed)
-        recipe = ITARecipe(spec, training, *splits, runtime)
+        recipe = ITARecipe(plan, *splits, runtime, loss or ita_loss)
         trainer = Trainer(recipe, training, folder, state)
         info["fingerprints"]["backbone weights"] = recipe.model.weights
         if state.step:
@@ -70,18 +67,15 @@ def train(
         write_atomic(folder / INFO, FORMAT.dumps(info))
         count = sum(tensor.numel() for tensor in trainer.trained.values())
         say(f"Training {count:,} numbers of {spec.backbone} for {trainer.steps:,} steps, on {runtime}.")
+        say(describe_flops(recipe.model))
         trainer.fit()
     return folder
 
 
 def _refuse_changes(folder: Path, wanted: Json) -> None:
     stored = read_run(folder) or {}
-
-    def settings(info: Json) -> Json:
-        flat = flatten_settings(checked(ModelSpec, info["model"]), checked(Training, info["training"]))
-        return flat | {"recipe": info["recipe"]}
-
-    changed = differences(settings(stored), settings(wanted))
+    plans = [checked(Plan, {each.name: info[each.name] for each in fields(Plan)}) for info in (stored, wanted)]
+    changed = differences(*(plan.settings() for plan in plans))
     changed += [
         f"{name}: changed" for name, now in wanted["fingerprints"].items() if stored["fingerprints"][name] != now
     ]

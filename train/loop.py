@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import closing
 from pathlib import Path
 
 import torch
@@ -10,8 +11,9 @@ from torch import Tensor, nn
 from ..common.console import progress, say
 from ..common.errors import UserError
 from ..model.adapter import snapshot
+from .curves import Curves
+from .plan import Training
 from .recipe import Recipe
-from .settings import Training
 from .state import State
 
 SAVE_EVERY_SECONDS = 120
@@ -47,6 +49,7 @@ class Trainer:
         self.scaler = recipe.runtime.loss_scaler()
         self.steps = training.epochs * recipe.steps_an_epoch
         self.unread_losses: list[Tensor] = []
+        self.curves = Curves()
         self.saved_at = self.counted_at = time.monotonic()
         if state.tensors:
             self._restore()
@@ -62,9 +65,11 @@ class Trainer:
         elif state.step:
             say(f"Continuing after step {state.step:,} of {self.steps:,}.")
         state.publish(self.folder, recipe.dump)
-        for epoch in range(len(state.history), self.training.epochs + 1):
-            self._train_epoch(epoch)
-            self._finish_epoch(epoch)
+        with closing(self.curves.open(self.folder, state.step)):
+            self.curves.add("val", state.step, state.history[0] if not state.step else {})
+            for epoch in range(len(state.history), self.training.epochs + 1):
+                self._train_epoch(epoch)
+                self._finish_epoch(epoch)
 
     def step(self, loss: Tensor) -> None:
         for group in self.optimizer.param_groups:
@@ -97,6 +102,7 @@ class Trainer:
         loss, seconds = state.epoch_loss / recipe.steps_an_epoch, round(state.epoch_seconds, 2)
         metrics = recipe.validate()
         state.history.append({"epoch": epoch, "loss": loss, "seconds": seconds, **metrics})
+        self.curves.add("val", state.step, metrics)
         state.epoch_loss = state.epoch_seconds = 0.0
         state.tensors["last"] = snapshot(self.trained)
         if not state.best_epoch or metrics[recipe.criterion] > state.history[state.best_epoch][recipe.criterion]:
@@ -109,8 +115,10 @@ class Trainer:
     def _read_losses(self) -> None:
         if not self.unread_losses:
             return
-        for loss in torch.stack(self.unread_losses).tolist():
+        first = self.state.step - len(self.unread_losses) + 1
+        for step, loss in enumerate(torch.stack(self.unread_losses).tolist(), first):
             self.state.epoch_loss += loss
+            self.curves.add("train", step, {"loss": loss})
         self.unread_losses.clear()
         self.state.epoch_seconds += time.monotonic() - self.counted_at
         self.counted_at = time.monotonic()

@@ -13,11 +13,11 @@ def summary_table(folder: Path) -> Table:
     plain, *epochs = read_metrics(folder)
     data, best = (read_run(folder) or {})["validation"], load_adapter(folder)
     trained = epochs[best.epoch or 0]
-    rows = {"plain CLIP": plain, "untrained": epochs[0], f"epoch {best.epoch} of {best.epochs}": trained}
+    rows = {"plain CLIP": plain, "untrained": epochs[0], f"epoch {best.epoch} of {best.origin['epochs']}": trained}
     table = retrieval_table(rows, str(folder))
     gain = trained["SumR"] - plain["SumR"]
     verdict = (
-        f"Training beat plain CLIP by {gain:.1f} SumR."
+        f"The trained model is ahead by {gain:.1f} SumR. prvr-eval compare tells whether that is more than luck."
         if gain > 0
         else f"Plain CLIP is ahead by {abs(gain):.1f} SumR on this data. To use it, pass --shards without --run."
     )

@@ -40,7 +40,7 @@ def test_stock_h5py_reads_it(run):
 
 def test_it_gives_the_metrics_that_training_reported(run):
     reported = read_metrics(run)[1 + load_adapter(run).epoch]
-    assert retrieval(build_cache(run=run)).items() <= reported.items()
+    assert retrieval(build_cache(run=run), intervals=False).items() <= reported.items()
 
 
 def test_the_file_alone_can_encode_a_new_query(run):

@@ -3,44 +3,17 @@
 import numpy as np
 import pytest
 from hypothesis import given
-from hypothesis import strategies as st
-from support import random_cache, slow_scores, unit
+from support import caches, random_cache, ranked_frames, slow_ranks, slow_scores
 
 from prvr import UserError
 from prvr.eval import grounding, retrieval
-from prvr.model import Scoring, scores
 
-caches = st.builds(
-    random_cache,
-    st.integers(0, 999),
-    videos=st.integers(1, 14),
-    frames=st.integers(1, 6),
-    most_clips=st.integers(1, 3),
-    scoring=st.sampled_from([Scoring(), Scoring(top_k=1), Scoring(threshold=0.1)]),
-)
-
-
-@pytest.fixture(autouse=True, scope="module")
-def _small_blocks():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(scores.TILE_FRAMES, "cpu", 12)
-        yield
-
-
-def ranked_frames(cache, row):
-    """Every frame, best first, as (is in the query's video, is in its moment too)."""
-    similarity = (unit(cache.clips.embeddings) @ cache.queries.embeddings[row]).ravel()
-    video = np.repeat(cache.clips.video, cache.clips.times.shape[1])
-    frames = []
-    for index in np.argsort(-similarity):
-        own, time = video[index] == cache.queries.video[row], cache.clips.times.flat[index]
-        frames.append((own, own and any(start <= time < end for start, end in cache.queries.windows[row])))
-    return frames
+pytestmark = pytest.mark.usefixtures("small_blocks")
 
 
 @given(caches)
 def test_retrieval(cache):
-    ranks = [1 + list(np.argsort(-row)).index(video) for row, video in zip(slow_scores(cache), cache.queries.video)]
+    ranks = slow_ranks(cache, slow_scores(cache))
     result = retrieval(cache)
     expected = {f"R@{k}": 100 * sum(rank <= k for rank in ranks) / len(ranks) for k in (1, 5, 10, 100)}
     expected |= {"SumR": sum(expected.values()), "MdR": np.median(ranks), "MnR": np.mean(ranks)}

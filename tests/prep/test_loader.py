@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from prvr import UserError
 from prvr.prep import Dataset, stream
-from prvr.prep.loader import shuffled_batches
+from prvr.prep.loader import jittered, recycling, shuffled_batches
 
 
 @given(st.integers(2, 200), st.integers(2, 60), st.booleans())
@@ -30,7 +30,7 @@ def test_batches_hold_the_packed_frames_whatever_the_workers(shards):
     samples = webdataset.WebDataset(str(shards / "train-000000.tar"), shardshuffle=False).decode("rgb8")
     stock = {sample["json"]["video_id"]: sample for sample in samples}
     plan = shuffled_batches(10, 3, 0, 1)
-    runs = [list(stream(split, plan, (0, 1), workers=workers)) for workers in (1, 3)]
+    runs = [list(stream(split, plan, jittered(4, 0, 1), workers=workers)) for workers in (1, 3)]
     picked = set()
     for batch, twin in zip(*runs, strict=True):
         assert (batch.frames == twin.frames).all()
@@ -49,3 +49,12 @@ def test_a_shard_that_is_cut_short_is_an_error(shards):
     os.truncate("copy/val-000000.tar", 50_000)
     with pytest.raises(UserError, match=r"val-000000\.tar is cut short"):
         list(stream(Dataset(copy).split("val"), [np.arange(5)]))
+
+
+def test_memory_is_reused_only_once_no_view_of_it_is_left():
+    allocate = recycling()
+    row = allocate((2, 8))[1]
+    row[:] = 7
+    assert not allocate((2, 8)).any()
+    del row
+    assert (allocate((2, 8))[1] == 7).all()

@@ -7,11 +7,11 @@ import torch
 from support import command, contents
 
 from prvr import UserError
-from prvr.model import ModelSpec, load_adapter, pick_runtime
+from prvr.model import load_adapter, pick_runtime
 from prvr.prep import Dataset, prepare
 from prvr.train import loop, train
 from prvr.train.ita import ITARecipe
-from prvr.train.settings import Training
+from prvr.train.plan import Training, make_plan
 from prvr.train.state import State, read_metrics
 from prvr.train.summary import summary_table
 
@@ -32,10 +32,11 @@ def test_the_schedule():
 
 
 def test_two_steps_move_every_adapter_tensor_and_no_other(shards, backbone):
-    dataset, training = Dataset(shards), Training(epochs=1, batch_size=5, weight_decay=0)
-    recipe = ITARecipe(ModelSpec(backbone, 4), training, dataset.split("train"), dataset.split("val"), pick_runtime())
+    dataset = Dataset(shards)
+    plan = make_plan(dataset, {"backbone": backbone, "epochs": 1, "batch_size": 5, "weight_decay": 0})
+    recipe = ITARecipe(plan, dataset.split("train"), dataset.split("val"), pick_runtime())
     before = {name: tensor.clone() for name, tensor in recipe.model.named_parameters()}
-    trainer = loop.Trainer(recipe, training, Path(), State())
+    trainer = loop.Trainer(recipe, plan.training, Path(), State())
     for loss in recipe.losses(1, 0):
         trainer.step(loss)
     assert trainer.state.step == 2

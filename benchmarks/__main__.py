@@ -1,0 +1,30 @@
+"""python -m benchmarks [STAGE ...]: print a Markdown table of each stage beside its peer."""
+
+import argparse
+import os
+from importlib import import_module
+from pathlib import Path
+
+import torch
+
+from .inputs import Inputs
+
+STAGES = ["startup", "packing", "feeding", "ita_step", "scoring"]
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("stages", nargs="*", metavar="STAGE", help=f"any of {', '.join(STAGES)}; by default all")
+parser.add_argument("--work", type=Path, default=Path("build/bench"), help="where inputs are made and kept")
+parser.add_argument("--footage", type=Path, help="a folder of real .mp4 videos, in place of a test pattern")
+parser.add_argument("--tvr", type=Path, help="tvr_val_release.jsonl, in place of random queries")
+options = parser.parse_args()
+if unknown := set(options.stages) - set(STAGES):
+    parser.error(f"there is no stage {min(unknown)}")
+
+gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
+cores = f"{len(os.sched_getaffinity(0))} cores ({torch.backends.cpu.get_cpu_capability()})"
+print(f"{cores}, {gpu}, torch {torch.__version__}")
+print("\n| Stage | prvr | Beside | Its time | Ratio | Note |\n|---|---:|---|---:|---:|---|")
+for stage in options.stages or STAGES:
+    inputs = Inputs(options.work.resolve(), options.footage, options.tvr)
+    for row in import_module(f"benchmarks.{stage}").run(inputs):
+        print(row, flush=True)

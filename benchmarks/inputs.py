@@ -1,0 +1,102 @@
+"""What benchmarks run on. Everything is made once, under the work folder."""
+
+import json
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from .measure import ffmpeg
+
+SOURCE_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Inputs:
+    folder: Path
+    footage: Path | None  # a folder of real videos
+    tvr: Path | None  # tvr_val_release.jsonl
+
+    def made(self, name: str, make: Callable[[Path], object]) -> Path:
+        path, scratch = self.folder / name, self.scratch("making") / name
+        if not path.exists():
+            make(scratch)
+            scratch.rename(path)
+        return path
+
+    def scratch(self, name: str) -> Path:
+        shutil.rmtree(self.folder / name, ignore_errors=True)
+        (self.folder / name).mkdir(parents=True)
+        return self.folder / name
+
+    def real_videos(self) -> list[Path]:
+        return sorted(self.footage.glob("*.mp4")) if self.footage else []
+
+    def video(self, height: int, seconds: int, gop: int) -> Path:
+        """30 fps H.264 at x264's defaults: half a minute of footage with camera grain, repeated."""
+        real = self.real_videos()
+        source = ["-stream_loop", -1, "-i", real[0]] if real else ["-f", "lavfi", "-i", "testsrc2=s=640x360"]
+        picture = f"fps=30,scale={height * 16 // 18 * 2}:{height},setsar=1,noise=alls=4:allf=t"
+        options = ["-an", "-t", SOURCE_SECONDS, "-vf", picture, "-c:v", "libx264", "-pix_fmt", "yuv420p", "-g", gop]
+        part = self.made(f"{height}p-gop{gop}.mp4", lambda path: ffmpeg(*source, *options, path))
+        looped = ["-stream_loop", seconds // SOURCE_SECONDS - 1, "-i", part, "-c", "copy"]
+        return self.made(f"{height}p-gop{gop}-{seconds}s.mp4", lambda path: ffmpeg(*looped, path))
+
+    def frame_folder(self) -> Path:
+        """As TVR's: 76 s of 640 x 360 JPEGs at 3 fps."""
+        video = self.video(480, 150, 250)
+
+        def make(path: Path) -> None:
+            path.mkdir()
+            ffmpeg("-i", video, "-t", 76, "-vf", "fps=3,scale=640:360", "-q:v", 2, path / "%05d.jpg")
+
+        return self.made("frames", make)
+
+    def queries(self, count: int) -> list[str]:
+        """TVR's, or words at random with about their lengths."""
+        if self.tvr:
+            texts = [json.loads(line)["desc"] for line in self.tvr.read_text().splitlines()]
+            return [f"{texts[row % len(texts)]}{'.' * (row // len(texts))}" for row in range(count)]
+        random = np.random.default_rng(0)
+        words = ["a", "man", "woman", "opens", "the", "door", "sits", "on", "couch", "while", "talking", "to"]
+        return [" ".join(random.choice(words, int(length))) for length in 4 + random.gamma(3, 4, count)]
+
+    def backbone(self, model: str = "ViT-B-32-quickgelu") -> str:
+        """With random weights, which take the same time as trained ones."""
+        import open_clip
+        from safetensors.torch import save_file
+
+        def make(path: Path) -> None:
+            config = open_clip.get_model_config(model) or {}
+            path.mkdir()
+            (path / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+            save_file(open_clip.CLIP(**config).state_dict(), path / "open_clip_model.safetensors")
+
+        return f"local-dir:{self.made(model, make)}"
+
+    def shards(self, train: int, val: int) -> Path:
+        """32 frames and five queries a video. One video is decoded, and its samples stand for all."""
+        from unittest import mock
+
+        from prvr.prep import pack, prepare
+
+        video, texts = self.video(480, 150, 250), iter(self.queries(5 * (train + val)))
+
+        def repeat_one(work: Callable, jobs: list[pack.Job], workers: int) -> object:
+            clips = {count: pack.sample_clips(video, count)[0] for count in {job.count for job in jobs}}
+            return ((job, pack.encode_sample(job.video[1], job.source, clips[job.count])) for job in jobs)
+
+        def make(path: Path) -> None:
+            raw, rows = path.with_name("raw"), []
+            raw.mkdir()
+            for number in range(train + val):
+                (raw / f"{number}.mp4").write_text("stands in for a video")
+                split = "train" if number < train else "val"
+                rows += [{"video": number, "text": next(texts), "ts": [9, 19], "split": split} for _ in range(5)]
+            (raw / "queries.json").write_text(json.dumps(rows))
+            with mock.patch.object(pack, "run_jobs", repeat_one):
+                prepare("custom", path.parent, name=path.name, videos=raw, annotations=raw / "queries.json")
+
+        return self.made(f"shards-{train}-{val}", make)

@@ -1,0 +1,88 @@
+"""ITA's training step and encoding beside the authors' way, and the commands beside that bare step."""
+
+import gc
+from collections.abc import Iterator
+from itertools import cycle
+
+import numpy as np
+import open_clip
+import torch
+
+from prvr.cache.encode import embed_frames
+from prvr.model import pick_runtime
+from prvr.prep import Dataset, stream
+from prvr.train.ita import ITARecipe
+from prvr.train.loop import Trainer
+from prvr.train.plan import make_plan
+from prvr.train.state import State, read_metrics
+
+from .authors_way import TOKENS, AuthorsModel, normalised
+from .inputs import Inputs
+from .measure import Row, command, timed
+
+GPU = torch.cuda.is_available()
+# The authors' way needs 1 GB a video in fp32, so a CPU gets a smaller batch.
+BATCH, TRAIN, VAL, REPEATS = (48, 4800, 4800, 21) if GPU else (8, 32, 16, 3)
+
+
+def run(inputs: Inputs) -> Iterator[Row]:
+    backbone, shards = inputs.backbone(), inputs.shards(TRAIN, VAL)
+    shape = f"{BATCH} x 32 frames"
+    their_step, their_encoding = _authors(backbone, Dataset(shards))
+    step, encoding, memory = _ours(backbone, Dataset(shards), inputs)
+    gc.collect()
+    torch.cuda.empty_cache()  # for the commands below
+    peer = "the authors' way, " + ("fp16 autocast" if GPU else "fp32")
+    yield Row(f"Training step, {shape}, {5 * BATCH} queries", step, peer, their_step, memory)
+    yield Row(f"Encoding {shape}", encoding, peer, their_encoding)
+
+    out = inputs.scratch("ita")
+    options = ["--backbone", backbone, "--epochs", 2, "--batch-size", BATCH]
+    command("prvr-train", "--shards", shards, "--out", out / "run", *options)
+    second_epoch = read_metrics(out / "run")[-1]["seconds"] / (TRAIN / BATCH)
+    yield Row("prvr-train, a step from shards", second_epoch, "its own bare step", step)
+    seconds, _ = command("prvr-cache", "build", "--run", out / "run", "--cache", out / "feats.h5")
+    note = f"{VAL / seconds:.1f} videos/s with the start; the bare encoder does {BATCH / encoding:.1f}"
+    yield Row(f"prvr-cache build, {VAL} videos", seconds, note=note)
+
+
+def _ours(backbone: str, dataset: Dataset, inputs: Inputs) -> tuple[float, float, str]:
+    runtime, split = pick_runtime(), dataset.split("train")
+    plan = make_plan(dataset, {"backbone": backbone, "batch_size": BATCH})
+    recipe = ITARecipe(plan, split, dataset.split("val"), runtime)
+    trainer = Trainer(recipe, plan.training, inputs.scratch("ita"), State())
+    batches = cycle(list(stream(split, np.arange(4 * BATCH).reshape(4, -1), allocate=runtime.allocate)))
+    if GPU:
+        torch.cuda.reset_peak_memory_stats()
+    step = timed(lambda: trainer.step(recipe.loss(next(batches))), REPEATS, warm_ups=4 if GPU else 1)
+    memory = f"{torch.cuda.max_memory_allocated() / 2**30:.1f} GiB" if GPU else runtime.precision
+    encoding = timed(lambda: embed_frames(recipe.model, next(batches).frames), REPEATS, warm_ups=1)
+    return step, encoding, memory
+
+
+def _authors(backbone: str, dataset: Dataset) -> tuple[float, float]:
+    device, split = "cuda" if GPU else "cpu", dataset.split("train")
+    model = AuthorsModel(backbone, frames=32).to(device)
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer, scaler = torch.optim.AdamW(trained, 2e-4), torch.GradScaler(device, enabled=GPU)
+    pixels = normalised(torch.from_numpy(next(stream(split, [np.arange(BATCH)])).frames))
+    pixels = pixels.pin_memory() if GPU else pixels
+    tokens = open_clip.tokenize(split.queries["text"].tolist()[: 5 * BATCH], TOKENS)
+    query_video = torch.arange(BATCH).repeat_interleave(5)
+
+    def step() -> None:
+        with torch.autocast(device, torch.float16, enabled=GPU):
+            loss = model.loss(pixels.to(device), tokens.to(device), query_video.to(device))
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimizer)
+        torch.nn.utils.clip_grad_norm_(trained, 1.0)
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+
+    def encode() -> None:
+        with torch.no_grad(), torch.autocast(device, torch.float16, enabled=GPU):
+            model.encode_frames(pixels.to(device)).cpu()
+
+    repeats = REPEATS if GPU else 1
+    return timed(step, repeats, warm_ups=3 * GPU), timed(encode, repeats, warm_ups=GPU)

@@ -1,0 +1,68 @@
+"""From frame scores to moments with a start and an end, and how well those match the annotated ones."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..cache.contents import Cache
+from ..common.formats import Json
+from .frames import WITHIN_VIDEO_KS, own_curves, timed_queries
+from .gallery import Gallery, as_gallery
+from .metrics import best_iou, recalls
+
+IOUS = (0.3, 0.5, 0.7)
+LEVEL = 0.5  # how far from the lowest score to the peak a frame must be to count towards a moment
+
+
+class Moment(NamedTuple):
+    start: float
+    end: float
+    peak: int  # the index of its best frame
+
+
+def find_moments(scores: np.ndarray, times: np.ndarray, span: tuple[float, float], count: int) -> list[Moment]:
+    """Up to `count` moments that do not overlap, best first, from consecutive frames' scores and times.
+
+    Each grows from the best frame left, on each side as far as the frames are on balance above a level.
+    A dip of a frame or two so does not cut it.
+    """
+    edges = np.concatenate([[span[0]], (times[1:] + times[:-1]) / 2, [span[1]]])
+    left, floor, moments = scores.astype(float), scores.min(), []
+    while len(moments) < count and left[peak := int(left.argmax())] > -np.inf:
+        gains = left - (floor + LEVEL * (left[peak] - floor))
+        first, last = peak - _reach(gains[peak::-1]), peak + _reach(gains[peak:])
+        moments.append(Moment(float(edges[first]), float(edges[last + 1]), peak))
+        left[first : last + 1] = -np.inf
+    return moments
+
+
+def _reach(gains: np.ndarray) -> int:
+    """The last place at which the running sum is highest."""
+    return len(gains) - 1 - int(gains.cumsum()[::-1].argmax())
+
+
+def predicted_moments(gallery: Gallery, count: int) -> np.ndarray:
+    """Each query's moments in its own video [Q,count,2], padded with NaN."""
+    clips = gallery.cache.clips
+    spans = np.full((len(gallery.queries), count, 2), np.nan)
+    for curves in own_curves(gallery):
+        times, span = clips.times[curves.clips].ravel(), clips.span(curves.clips)
+        for row, scores in zip(curves.rows, curves.scores):
+            found = find_moments(scores, times, span, count)
+            spans[row, : len(found)] = [moment[:2] for moment in found]
+    return spans
+
+
+def moments(source: Cache | Gallery) -> Json:
+    """Recall at each IoU. Over the corpus, each video in its rank offers its best moment."""
+    gallery = as_gallery(source)
+    timed = timed_queries(gallery.cache)
+    ious = best_iou(predicted_moments(gallery, max(WITHIN_VIDEO_KS)), gallery.cache.queries.windows)[timed]
+    ranks = gallery.ranks[timed]
+    corpus, within = {}, {}
+    for iou in IOUS:
+        right = ious >= iou
+        corpus[str(iou)] = recalls(np.where(right[:, 0], ranks, np.inf))
+        within[str(iou)] = recalls(np.where(right.any(1), right.argmax(1) + 1, np.inf), WITHIN_VIDEO_KS)
+    counts = {"queries": int(timed.sum()), "queries_without_moment": int((~timed).sum())}
+    return {"corpus": corpus, "within_video": within, "mIoU": 100 * float(ious[:, 0].mean()), **counts}

@@ -1,0 +1,103 @@
+import csv
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import command, random_cache, write_raw
+
+from prvr import UserError
+from prvr.cache import build_cache
+from prvr.eval import compare, export_ranking, report, retrieval
+from prvr.eval.tables import comparison_table
+from prvr.prep import prepare
+
+ANALYSES = ["retrieval", "grounding", "moments", "frames", "transitions", "sweep", "breakdown", "ranking", "report"]
+
+
+@pytest.mark.parametrize("analysis", ANALYSES)
+def test_every_analysis_can_be_reranked_and_names_its_model(run, capsys, analysis):
+    assert command(f"prvr-eval {analysis} --top-k 2 --temperature 0.1 --rerank bank --json --run", run) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["score"] == "top 2 frames, weighted at temperature 0.1, corrected by the bank"
+    assert command(f"prvr-eval {analysis} --best-frame") == 0
+    shown = capsys.readouterr().out
+    assert all(text in shown for text in (result["model"], "best frame", "custom val", "5 of 5 videos"))
+
+
+def test_the_bank_never_holds_the_queries_that_are_scored(run):
+    assert len(build_cache(run=run).bank) == 19
+    assert "no bank" in command("prvr-eval retrieval --cache train.h5 --split train --rerank bank --run", run)
+
+
+def model(noise, seed, dataset=0, **changes):
+    """A cache whose queries lie at a distance from a frame of their video."""
+    cache = random_cache(dataset, videos=40, queries=200)
+    blur = noise * np.random.default_rng(seed).normal(size=(200, 8))
+    cache.queries.embeddings[:] = cache.clips.embeddings[cache.queries.video, 0] + blur
+    origin = {"recipe": "ita", "dataset": f"d{dataset}", "seed": seed, "changes": changes}
+    about = {"dataset": f"d{dataset}", "split": "val", "protocol": "p", "videos": 40, "expected_videos": 40}
+    return replace(cache, adapter=replace(cache.adapter, origin=origin), about=about)
+
+
+def test_compare_averages_over_seeds_and_then_datasets():
+    weak = [model(0.5, 0), model(0.5, 1), model(0.5, 2), model(0.8, 0, 1), model(0.8, 1, 1)]
+    strong = [model(0.1, 0, top_k=1), model(0.1, 0, 1, top_k=1)]
+    result = compare([*weak, *strong])
+    first, second = result["rows"]
+    scores = [retrieval(cache)["SumR"] for cache in weak]
+    assert (first["label"], second["label"], first["seeds"]) == ("ita", "ita top_k=1", 2)
+    assert first["SumR"] == pytest.approx((np.mean(scores[:3]) + np.mean(scores[3:])) / 2)
+    low, high = second["difference_intervals"]["SumR"]
+    assert 0 < low < second["differences"]["SumR"] == pytest.approx(second["SumR"] - first["SumR"]) and high > low
+    table = comparison_table(result)
+    assert r"| ita top\_k=1 |" in table.markdown() and r"ita top\_k=1 & " in table.latex()
+
+
+def test_differences_are_paired():
+    first, same = compare([model(0.5, 0), model(0.5, 0, lr=1)])["rows"]
+    assert same["difference_intervals"]["SumR"] == [0, 0] and np.ptp(first["intervals"]["SumR"]) > 10
+
+
+def test_compare_refuses_other_galleries():
+    with pytest.raises(UserError, match="same videos and queries"):
+        compare([model(0.5, 0), model(0.5, 0, 1, lr=1)])
+
+
+def test_compare_from_the_command_line(run, shards, backbone, capsys):
+    build_cache("plain.h5", shards=shards, backbone=backbone), build_cache("a.h5", run=run)
+    assert command("prvr-eval compare plain.h5 mine=a.h5 --format markdown") == 0
+    assert "| mine |" in capsys.readouterr().out
+
+
+def test_exported_rankings_give_the_metrics_and_stay_text():
+    cache = random_cache(0, videos=12)
+    cache.videos.loc[0, "id"], cache.queries.table.loc[0, "text"] = "my clip", "=1+1"
+    cache.clips.embeddings[1:4] = cache.clips.embeddings[0]
+    export_ranking(cache, "a.csv"), export_ranking(cache, "a.trec")
+    rows = list(csv.DictReader(Path("a.csv").read_text("utf-8-sig").splitlines()))
+    assert rows[0]["query"] == "'=1+1"
+    assert np.mean([int(row["rank"]) for row in rows if row["relevant"] == "1"]) == retrieval(cache)["MnR"]
+    judged = {(line.split()[0], line.split()[2]) for line in Path("a.qrels").read_text().splitlines()}
+    ranked = [line.split() for line in Path("a.trec").read_text().splitlines()]
+    assert np.mean([int(rank) for q, _, v, rank, _, _ in ranked if (q, v) in judged]) == retrieval(cache)["MnR"]
+
+
+@pytest.mark.parametrize("line", ["ranking --out x.csv", "report --out x.html", "frames --plot x.png"])
+def test_a_result_replaces_an_earlier_one_but_no_other_file(run, line):
+    assert command(f"prvr-eval {line} --run", run) == command(f"prvr-eval {line}") == 0
+    Path(line.split()[-1]).write_text("mine")
+    assert "did not make it" in command(f"prvr-eval {line}")
+    assert Path(line.split()[-1]).read_text() == "mine"
+
+
+def test_the_report_shows_text_as_text_and_pictures_while_there_are_shards(backbone):
+    raw = write_raw(Path("raw"), train=0, val=3)
+    raw["annotations"].write_text(raw["annotations"].read_text().replace("wave", "<script>$a^$"))
+    cache = build_cache(shards=prepare("custom", **raw), backbone=backbone)
+    page = report(cache).read_text()
+    assert "<script" not in page and "&lt;script&gt;" in page and page.count("data:image/jpeg") == 2 * 3 * 4
+    shutil.rmtree("shards")
+    assert "data:image/jpeg" not in report(cache).read_text()
