@@ -176,12 +176,12 @@ def test_scores_equal_the_papers_formula(seed, count, top_k, temperature, thresh
 
 
 def sliding_bars(seed, count):
-    """Clips of a bar that moves right, then the same frames in reverse."""
+    """Clips of a bar whose end moves right, then the same frames in reverse."""
     random = np.random.default_rng(seed)
     clips = np.zeros((count, 4, 224, 224, 3), np.uint8) + random.integers(60, size=(count, 1, 1, 1, 3), dtype=np.uint8)
     for clip in clips:
         for step, frame in enumerate(clip):
-            frame[random.integers(24) : 200, 56 * step : 56 * step + 56] = 255
+            frame[random.integers(24) : 200, : 56 * step + 56] = 255
     return np.concatenate([clips, clips[:, ::-1]]), torch.arange(2).repeat_interleave(count)
 
 
@@ -190,10 +190,11 @@ def test_only_the_relative_bias_lets_groups_tell_a_motion_from_its_reverse(backb
     torch.manual_seed(0)
     spec = ModelSpec(backbone, 4, frame_embedding=False, global_attention=False, groups=(4, 4))
     model = VideoCLIP(replace(spec, relative_bias=relative_bias)).place(FP32)
-    optimizer, tokens = torch.optim.Adam(model.trained().values(), 0.01), model.tokenize(["right", "left"])[0]
+    optimizer = torch.optim.Adam(model.trained().values(), 0.02)
+    queries = model.encode_text(model.tokenize(["right", "left"])[0]).detach()
 
     def logits(frames):
-        return model.logit_scale * affinity_scores(model.encode_text(tokens), model.encode_frames(frames)).T
+        return model.logit_scale * affinity_scores(queries, model.encode_frames(frames)).T
 
     frames, direction = sliding_bars(seed=0, count=4)
     for _ in range(150):
