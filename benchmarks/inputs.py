@@ -4,6 +4,7 @@ import json
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -80,13 +81,13 @@ class Inputs:
         """32 frames and five queries a video. One video is decoded, and its samples stand for all."""
         from unittest import mock
 
-        from prvr.prep import pack, prepare
+        from prvr.prep import pack, prepare, workers
 
         video, texts = self.video(480, 150, 250), iter(self.queries(5 * (train + val)))
 
-        def repeat_one(work: Callable, jobs: list[pack.Job], workers: int) -> object:
-            clips = {count: pack.sample_clips(video, count)[0] for count in {job.count for job in jobs}}
-            return ((job, pack.encode_sample(job.video[1], job.source, clips[job.count])) for job in jobs)
+        def repeat_one(work: Callable, jobs: list[pack.Job], count: int) -> object:
+            sample = cache(partial(pack.sample_clips, video))
+            return ((job, pack.encode_samples(job.video[1], job.source, sample(job.cut))) for job in jobs)
 
         def make(path: Path) -> None:
             raw, rows = path.with_name("raw"), []
@@ -96,7 +97,7 @@ class Inputs:
                 split = "train" if number < train else "val"
                 rows += [{"video": number, "text": next(texts), "ts": [9, 19], "split": split} for _ in range(5)]
             (raw / "queries.json").write_text(json.dumps(rows))
-            with mock.patch.object(pack, "run_jobs", repeat_one):
+            with mock.patch.object(workers, "run_jobs", repeat_one):
                 prepare("custom", path.parent, name=path.name, videos=raw, annotations=raw / "queries.json")
 
         return self.made(f"shards-{train}-{val}", make)

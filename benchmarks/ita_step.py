@@ -12,9 +12,10 @@ from prvr.cache.encode import embed_frames
 from prvr.model import pick_runtime
 from prvr.prep import Dataset, stream
 from prvr.train.ita import ITARecipe
+from prvr.train.job import plan_for
 from prvr.train.loop import Trainer
-from prvr.train.plan import make_plan
 from prvr.train.state import State, read_metrics
+from prvr.train.world import World
 
 from .authors_way import TOKENS, AuthorsModel, normalised
 from .inputs import Inputs
@@ -48,13 +49,15 @@ def run(inputs: Inputs) -> Iterator[Row]:
 
 def _ours(backbone: str, dataset: Dataset, inputs: Inputs) -> tuple[float, float, str]:
     runtime, split = pick_runtime(), dataset.split("train")
-    plan = make_plan(dataset, {"backbone": backbone, "batch_size": BATCH})
-    recipe = ITARecipe(plan, split, dataset.split("val"), runtime)
+    plan, _ = plan_for([dataset], {"backbone": backbone, "batch_size": BATCH})
+    recipe = ITARecipe(plan, split, dataset.split("val"), runtime, World())
     trainer = Trainer(recipe, plan.training, inputs.scratch("ita"), State())
     batches = cycle(list(stream(split, np.arange(4 * BATCH).reshape(4, -1), allocate=runtime.allocate)))
     if GPU:
         torch.cuda.reset_peak_memory_stats()
-    step = timed(lambda: trainer.step(recipe.loss(next(batches))), REPEATS, warm_ups=4 if GPU else 1)
+    step = timed(
+        lambda: trainer.step(recipe.loss((batch := next(batches)).clips, batch)), REPEATS, warm_ups=4 if GPU else 1
+    )
     memory = f"{torch.cuda.max_memory_allocated() / 2**30:.1f} GiB" if GPU else runtime.precision
     encoding = timed(lambda: embed_frames(recipe.model, next(batches).frames), REPEATS, warm_ups=1)
     return step, encoding, memory

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 from ..common.console import progress, say
 from ..common.errors import UserError, listing
 from ..common.files import exclusive
-from ..common.formats import Json, differences, digest
+from ..common.formats import differences, digest
 from ..model.run import only_run
 from .contents import Cache, Clips
 from .file import open_cache, write_cache
 from .parts import Parts
-from .source import Source, canonical, find_source, linked, name_model
+from .source import Source, canonical, find_source, linked, name_model, run_of
 
 if TYPE_CHECKING:
     from ..model.clip import VideoCLIP
@@ -31,9 +31,10 @@ def build_cache(
     overwrite: bool = False,
     device: str | None = None,
     precision: str | None = None,
+    ray: str | None = None,
 ) -> Cache:
     """Open the cache, after building it if need be. The options are `prvr-cache build`'s."""
-    path, run, shards = Path(cache), Path(run) if run else None, Path(shards) if shards else None
+    path, run = Path(cache), Path(run) if run else None
     old = open_cache(path) if path.exists() else None
     settings = {"precision": precision} if precision else {}
     if old and not (run or shards):
@@ -42,7 +43,7 @@ def build_cache(
             settings |= {"backbone": canonical(backbone)} if backbone else {}
             _refuse(path, differences(old.about | {"backbone": old.adapter.spec.backbone}, settings))
             return old
-        run, shards = linked(old, "run"), linked(old, "shards")
+        run, shards = run_of(old), linked(old, "shards")
         split, backbone = (
             split or old.about["split"],
             backbone or (None if run else old.adapter.spec.backbone),
@@ -56,7 +57,7 @@ def build_cache(
         if not overwrite:
             _refuse(path, changed)
     with exclusive(path):
-        _build(path, source, old, device, precision)
+        _build(path, source, old, device, precision, ray)
     return open_cache(path)
 
 
@@ -68,44 +69,53 @@ def _refuse(path: Path, changed: list[str]) -> None:
         )
 
 
-def _build(path: Path, source: Source, old: Cache | None, device: str | None, precision: str | None) -> None:
+def _build(
+    path: Path, source: Source, old: Cache | None, device: str | None, precision: str | None, ray: str | None
+) -> None:
     from ..model.runtime import pick_runtime  # torch is imported only if there is something to encode
-    from .encode import embed_texts, encode_queries, video_table
+    from .encode import cache_of
 
     runtime, split = pick_runtime(device, precision), source.split
-    say(f"Building {path} from {name_model(source.adapter, source.run)}, on {runtime}.")
+    say(
+        f"Building {path} from {name_model(source.adapter, source.run)}, on {f'Ray, in {runtime.precision}' if ray else runtime}."
+    )
     model = source.adapter.build().place(runtime)
-    about: Json = source.about(path) | {"precision": runtime.precision}
+    source = replace(source, adapter=replace(source.adapter, weights=model.weights))
+    about = source.about(path)
     prints = about["fingerprints"]
     # All that decides the frame embeddings.
     prints["clips"] = digest(prints["model"], prints["frames"], model.weights, runtime.precision)
 
     parts = Parts(path)
-    if old and old.about["fingerprints"]["clips"] == prints["clips"]:
+    if old and old.about["fingerprints"].get("clips") == prints["clips"]:
         say("Only the text has changed: keeping the frame embeddings.")
         clips = (old.clips.rows(slice(at, at + CLIPS_A_COPY)) for at in range(0, len(split.clips), CLIPS_A_COPY))
     else:
-        clips = _encode_in_parts(model, source, parts, prints["clips"])
-    queries, about["queries_cut"] = encode_queries(model, split)
-    if about["queries_cut"]:
-        say(f"{about['queries_cut']:,} queries are longer than {model.spec.max_tokens} tokens, and were cut.")
-    adapter = replace(source.adapter, weights=model.weights)
-    bank = embed_texts(model, source.bank)[0]
-    cache = Cache(adapter, video_table(split), Clips.none(), queries, bank, about)
-    write_cache(path, cache, clips, len(split.clips))
+        clips = _encode_in_parts(model, source, parts, prints["clips"], ray)
+    cache = cache_of(model, split, source.adapter, source.bank)
+    if cut := cache.about["queries_cut"]:
+        say(f"{cut:,} queries are longer than {model.spec.max_tokens} tokens, and were cut.")
+    write_cache(path, replace(cache, about=cache.about | about), clips, len(split.clips))
     parts.clear()
 
 
-def _encode_in_parts(model: "VideoCLIP", source: Source, parts: Parts, fingerprint: str) -> Iterator[Clips]:
+def _encode_in_parts(
+    model: "VideoCLIP", source: Source, parts: Parts, fingerprint: str, ray: str | None
+) -> Iterator[Clips]:
+    from .cluster import encode_on_cluster
     from .encode import clip_batches, encode_clips
 
     split = source.split
     batches = {f"{fingerprint}-{rows[0]}-{len(rows)}": rows for rows in clip_batches(split)}
     left = {name: rows for name, rows in batches.items() if name not in parts}
     count = sum(map(len, left.values()))
-    model.runtime.compile_if_worthwhile(model.image, count * split.dataset.sampling.frames)
+    if ray and left:
+        encoded = encode_on_cluster(ray, source.adapter, split, model.runtime.precision, left)
+    else:
+        model.runtime.compile_if_worthwhile(model.image, count * split.dataset.sampling.frames)
+        encoded = zip(left, encode_clips(model, split, list(left.values())))
     with progress("Encoding clips", len(split.clips), len(split.clips) - count) as advance:
-        for name, part in zip(left, encode_clips(model, split, list(left.values()))):
+        for name, part in encoded:
             parts.save(name, part)
             advance(len(part.video))
     return map(parts.load, batches)

@@ -2,11 +2,15 @@
 
 import json
 import time
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Context, Option
 
 from ..common.cli import new_app, run, taking
 from ..common.console import say, show
-from .options import AsJson, named_cache
+from ..common.formats import Json
+from .options import AsJson, Backbone, cache_options, named_cache
 
 if TYPE_CHECKING:
     from .contents import Cache
@@ -30,6 +34,35 @@ def build(cache: "Cache") -> None:
 def info(cache: "Cache", as_json: AsJson = False) -> None:
     """Say what a cache holds, and what it was made from."""
     _show_info(cache, as_json)
+
+
+@app.command(no_args_is_help=True)
+@taking(cache_options)
+def export(
+    options: Json,
+    context: Context,
+    out: Annotated[Path | None, Option(help="The folder to write. [default: exports/NAME]")] = None,
+) -> None:
+    """With --run alone, write merged open_clip weights. With --cache or --shards, write a .npy of features a video."""
+    from .build import build_cache
+    from .export import export_features, export_model
+
+    named = context.get_parameter_source("cache")
+    if options["run"] and not (options["shards"] or options["split"] or (named and named.name != "DEFAULT")):
+        folder = export_model(options["run"], out or Path("exports", options["run"].name), options["overwrite"])
+        show(f"local-dir:{folder}")
+    else:
+        show(str(export_features(build_cache(**options), out or Path("exports", options["cache"].stem))))
+
+
+@app.command()
+def fetch(backbone: Backbone = None) -> None:
+    """Download a backbone's weights now, for machines that cannot."""
+    from ..model.backbone import load_backbone, resolve_backbone
+    from ..model.spec import DEFAULT_BACKBONE
+
+    load_backbone(backbone or DEFAULT_BACKBONE)
+    say(f"{resolve_backbone(backbone or DEFAULT_BACKBONE)} is in Hugging Face's cache, which $HF_HOME names.")
 
 
 def _show_info(cache: "Cache", as_json: bool) -> None:

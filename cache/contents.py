@@ -1,6 +1,6 @@
 """What a cache holds, whether it lies in a file or was just encoded."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import pandas as pd
 
 from ..common.formats import Json
 from ..model.adapter import Adapter
+from ..model.spec import Scoring
 
 
 @dataclass(frozen=True)
@@ -21,21 +22,26 @@ class Clips:
     times: np.ndarray  # [C,T] seconds
     norms: np.ndarray  # [C,T] the embeddings' lengths before they were made one
     embeddings: Any  # [C,T,D] float16: an array, or an HDF5 dataset that is read as it is sliced
+    event_tokens: Any = None  # [C,E,D] and [C,D] float16, from a contextualizer
+    video_tokens: Any = None
 
     @staticmethod
     def none() -> "Clips":
-        return Clips(*(np.empty(0) for _ in fields(Clips)))
+        return Clips(*np.empty((5, 0)))
 
     @staticmethod
     def joined(parts: list["Clips"]) -> "Clips":
-        return Clips(*(np.concatenate(arrays) for arrays in zip(*(vars(part).values() for part in parts))))
+        return Clips(**{name: np.concatenate([part.arrays()[name] for part in parts]) for name in parts[0].arrays()})
+
+    def arrays(self) -> dict[str, Any]:
+        return {name: array for name, array in vars(self).items() if array is not None}
 
     def span(self, rows: slice) -> tuple[float, float]:
         """From the start of the first of these clips to the end of the last."""
         return float(self.spans[rows][0, 0]), float(self.spans[rows][-1, 1])
 
     def rows(self, rows: slice) -> "Clips":
-        return Clips(*(array[rows] for array in vars(self).values()))
+        return Clips(**{name: array[rows] for name, array in self.arrays().items()})
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,7 @@ class Queries:
     table: pd.DataFrame  # id, text, video (a row of the videos), and extras such as type
     windows: np.ndarray  # [Q,W,2] seconds, padded with NaN
     embeddings: np.ndarray  # [Q,D]
+    false_embeddings: Any = None  # [Q,D] of the table's false_text, if it has that
 
     @cached_property
     def video(self) -> np.ndarray:
@@ -62,4 +69,11 @@ class Cache:
     queries: Queries
     bank: np.ndarray  # [B,D] some training queries, which show the videos that match everything
     about: Json = field(default_factory=dict)  # where it came from
+    events: pd.DataFrame | None = None  # every annotator's; the queries are then the events, in order
     path: Path | None = None
+
+    @property
+    def scoring(self) -> Scoring:
+        """The model's own, unless the dataset's protocol says how to pool frames."""
+        own = self.adapter.spec.scoring
+        return replace(own, pooling=self.about.get("pooling") or own.pooling)

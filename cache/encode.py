@@ -10,23 +10,32 @@ from ..common.console import progress
 from ..common.errors import UserError
 from ..model.adapter import Adapter
 from ..model.clip import VideoCLIP
+from ..model.spec import MAX_EVENTS
 from ..prep.dataset import Split
 from ..prep.loader import Batch, stream
 from .contents import Cache, Clips, Queries
+from .events import event_places, present_events, stored_events
 
 FRAMES_A_BATCH = 1536
 QUERIES_A_BATCH = {"cpu": 128, "cuda": 2048}
 
 
-def encode_split(model: VideoCLIP, split: Split) -> Cache:
-    """A cache in memory, with the very numbers that `build_cache` would write."""
-    with progress(f"Encoding {split.name}", len(split.clips)) as advance:
-        parts = []
-        for part in encode_clips(model, split, clip_batches(split)):
-            parts.append(part)
-            advance(len(part.video))
-    queries, no_bank = encode_queries(model, split)[0], np.empty((0, model.width))
-    return Cache(Adapter.of(model), video_table(split), Clips.joined(parts), queries, no_bank)
+def cache_of(model: VideoCLIP, split: Split, adapter: Adapter, bank: Sequence[str] = ()) -> Cache:
+    """All of a split's cache but its clips."""
+    table = split.queries.rename(columns={"query_id": "id"}).filter(["id", "text", "video", "type", "false_text"])
+    embeddings, cut = embed_texts(model, table["text"].tolist())
+    false = embed_texts(model, table["false_text"].fillna("").tolist())[0] if "false_text" in table else None
+    dataset = split.dataset
+    about = {"benchmark": dataset.benchmark.name, "pooling": dataset.benchmark.pooling, "queries_cut": cut}
+    return Cache(
+        adapter,
+        split.videos.rename(columns={"video_id": "id"}).filter(["id", "duration"]),
+        Clips.none(),
+        Queries(table, split.windows, embeddings, false),
+        embed_texts(model, bank)[0],
+        about | {"event_slots": dataset.sampling.events, "precision": model.runtime.precision},
+        None if split.events is None else stored_events(split.events),
+    )
 
 
 def clip_batches(split: Split) -> list[np.ndarray]:
@@ -37,18 +46,36 @@ def clip_batches(split: Split) -> list[np.ndarray]:
 def encode_clips(model: VideoCLIP, split: Split, batches: Sequence[np.ndarray]) -> Iterator[Clips]:
     video, spans = split.clips["video"].to_numpy(), split.clips[["start", "end"]].to_numpy()
 
+    present = _events_present(model, split)
+
     def encode(batch: Batch) -> Clips:
-        return Clips(video[batch.clips], spans[batch.clips], batch.times, *embed_frames(model, batch.frames))
+        embedded = embed_frames(model, batch.frames, None if present is None else present[batch.clips])
+        return Clips(video[batch.clips], spans[batch.clips], batch.times, *embedded)
 
     return map(encode, stream(split, batches, allocate=model.runtime.allocate))
 
 
+def _events_present(model: VideoCLIP, split: Split) -> np.ndarray | None:
+    """[C,E], if the model's contextualizer can take these clips. Those without events are cut into equal ones."""
+    sampling, each = split.dataset.sampling, model.spec.event_frames
+    slots = sampling.events or (sampling.frames // each if sampling.frames % each == 0 else 0)
+    if model.contextualizer is None or not 1 <= slots <= MAX_EVENTS or sampling.frames // slots > each:
+        return None
+    if not sampling.events:
+        return np.ones((len(split.clips), slots), bool)
+    places = event_places(split.queries["video"].to_numpy(), split.clips["video"].to_numpy(), slots)
+    return present_events(*places, slots)
+
+
 @torch.no_grad()
-def embed_frames(model: VideoCLIP, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """uint8 [C,T,224,224,3] -> lengths [C,T] and unit embeddings [C,T,D]"""
+def embed_frames(model: VideoCLIP, frames: np.ndarray, present: np.ndarray | None = None) -> list[np.ndarray]:
+    """uint8 [C,T,224,224,3] -> lengths [C,T] and unit embeddings [C,T,D]; with `present` also the tokens."""
     embeddings = model.encode_frames(frames)
     norms = embeddings.norm(dim=-1)
-    return norms.cpu().numpy(), _finite((embeddings / norms[..., None]).half().cpu().numpy())
+    vectors = [embeddings / norms[..., None]]
+    if present is not None and model.contextualizer is not None:
+        vectors += model.contextualizer(embeddings.unflatten(1, (present.shape[1], -1)), model.runtime.send(present))
+    return [norms.cpu().numpy(), *(_finite(each.half().cpu().numpy()) for each in vectors)]
 
 
 @torch.no_grad()
@@ -63,16 +90,6 @@ def embed_texts(model: VideoCLIP, texts: Sequence[str]) -> tuple[np.ndarray, int
             embeddings[start : start + size] = model.encode_text(tokens[start : start + size]).cpu().numpy()
             advance(len(tokens[start : start + size]))
     return _finite(embeddings)[rows], cut
-
-
-def encode_queries(model: VideoCLIP, split: Split) -> tuple[Queries, int]:
-    table = split.queries.rename(columns={"query_id": "id"})
-    embeddings, cut = embed_texts(model, table["text"].tolist())
-    return Queries(table.filter(["id", "text", "video", "type"]), split.windows, embeddings), cut
-
-
-def video_table(split: Split) -> pd.DataFrame:
-    return split.videos.rename(columns={"video_id": "id"}).filter(["id", "duration"])
 
 
 def _finite(embeddings: np.ndarray) -> np.ndarray:

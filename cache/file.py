@@ -29,9 +29,13 @@ def write_cache(path: Path, cache: Cache, parts: Iterable[Clips], clips: int) ->
         _write_table(file.create_group("queries"), queries.table)
         file["queries/windows"], file["queries/embeddings"] = queries.windows, queries.embeddings
         file["bank/embeddings"] = cache.bank.astype(np.float16)
+        if queries.false_embeddings is not None:
+            file["queries/false_embeddings"] = queries.false_embeddings
+        if cache.events is not None:
+            _write_table(file.create_group("events"), cache.events)
         start = 0
         for part in parts:
-            for name, array in vars(part).items():
+            for name, array in part.arrays().items():
                 dataset = file.require_dataset(f"clips/{name}", (clips, *array.shape[1:]), array.dtype)
                 dataset[start : start + len(array)] = array
             start += len(part.video)
@@ -46,18 +50,20 @@ def open_cache(path: str | Path) -> Cache:
     try:
         file: Any = h5py.File(path, "r")
         about = FORMAT.loads(file.attrs.get("prvr", ""), path)
-        small = {each.name: file["clips"][each.name][:] for each in fields(Clips) if each.name != "embeddings"}
+        clips = {each.name: file["clips"][each.name] for each in fields(Clips) if each.name in file["clips"]}
         group = file["queries"]
+        false_embeddings = group["false_embeddings"][:] if "false_embeddings" in group else None
         return Cache(
             Adapter.loads(file["model/adapter"][:].tobytes(), path),
             _read_table(file["videos"]),
-            Clips(**small, embeddings=file["clips/embeddings"]),
-            Queries(_read_table(group), group["windows"][:], group["embeddings"][:]),
+            Clips(**{name: data if data.dtype == np.float16 else data[:] for name, data in clips.items()}),
+            Queries(_read_table(group), group["windows"][:], group["embeddings"][:], false_embeddings),
             file["bank/embeddings"][:],
             about,
+            _read_table(file["events"]) if "events" in file else None,
             path,
         )
-    except (OSError, KeyError) as error:
+    except (OSError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged or is not a prvr cache ({error}). Move it away, and build again.") from None
 
 

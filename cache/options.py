@@ -1,9 +1,11 @@
 """The options that name a cache, shared by every command that reads one."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
+
+from ..common.cli import taking
 
 if TYPE_CHECKING:
     from .contents import Cache
@@ -16,17 +18,26 @@ Precision = Annotated[str | None, Option(help="fp32, bf16 or fp16. [default: the
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
-def named_cache(
+def cache_options(
     cache: CachePath = Path("feats.h5"),
     run: Run = None,
-    shards: Annotated[Path | None, Option(help="A dataset folder. Without --run: plain CLIP.")] = None,
+    shards: Annotated[
+        str | None, Option(metavar="PATH", help="A dataset folder or address. Without --run: plain CLIP.")
+    ] = None,
     split: Annotated[str | None, Option(help="[default: val]")] = None,
     backbone: Backbone = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a cache made from something else.")] = False,
     device: Device = None,
     precision: Precision = None,
-) -> "Cache":
-    options = dict(locals())
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Encode on a Ray cluster: auto, local or HOST:PORT.")
+    ] = None,
+) -> dict[str, Any]:
+    return dict(locals())
+
+
+@taking(cache_options)
+def named_cache(options: dict[str, Any]) -> "Cache":
     from .build import build_cache
 
     return build_cache(**options)

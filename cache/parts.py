@@ -19,7 +19,7 @@ class Parts:
 
     def save(self, name: str, clips: Clips) -> None:
         self.folder.mkdir(exist_ok=True)
-        write_atomic(self.folder / name, safetensors.numpy.save({k: v.copy() for k, v in vars(clips).items()}))
+        write_atomic(self.folder / name, safetensors.numpy.save({k: v.copy() for k, v in clips.arrays().items()}))
 
     def load(self, name: str) -> Clips:
         return Clips(**safetensors.numpy.load_file(self.folder / name))

@@ -1,14 +1,16 @@
 """Which model and data the options name, and how a cache compares with them."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
+
+from pydantic import TypeAdapter
 
 from ..common.errors import UserError
 from ..common.files import follow, link
 from ..common.formats import Json, differences, digest
 from ..model.adapter import Adapter
 from ..model.run import load_adapter, shards_of
-from ..model.spec import DEFAULT_BACKBONE, plain_clip
+from ..model.spec import DEFAULT_BACKBONE, ModelSpec, plain_clip
 from ..prep.dataset import Dataset, Split, coverage
 from .contents import Cache
 
@@ -43,7 +45,7 @@ class Source:
         return found
 
 
-def find_source(run: Path | None, shards: Path | None, split: str, backbone: str | None) -> Source:
+def find_source(run: Path | None, shards: Path | str | None, split: str, backbone: str | None) -> Source:
     """`run` names an adapter, and its shards unless those are given. `shards` alone means plain CLIP."""
     if run is None:
         assert shards is not None
@@ -81,14 +83,19 @@ def canonical(backbone: str) -> str:
 
 def model_fingerprint(adapter: Adapter) -> str:
     # Settings at their defaults are left out, so that adding one does not make every cache stale.
-    defaults = asdict(type(adapter.spec)())
-    return digest({k: v for k, v in asdict(adapter.spec).items() if v != defaults[k]}, adapter.fingerprint())
+    spec = TypeAdapter(ModelSpec).dump_python(adapter.spec, mode="json", exclude_defaults=True)
+    return digest(spec, adapter.fingerprint())
 
 
-def linked(cache: Cache, name: str) -> Path | None:
+def linked(cache: Cache, name: str) -> Path | str | None:
     """The "run" or "shards" that a cache was made from, which may be gone."""
     ways = cache.about.get(name)
     return follow(ways, cache.path.parent) if ways and cache.path else None
+
+
+def run_of(cache: Cache) -> Path | None:
+    run = linked(cache, "run")
+    return Path(run) if run else None
 
 
 def name_model(adapter: Adapter, run: Path | None) -> str:
@@ -98,7 +105,7 @@ def name_model(adapter: Adapter, run: Path | None) -> str:
 
 
 def describe_model(cache: Cache) -> str:
-    run = linked(cache, "run")
+    run = run_of(cache)
     name = name_model(cache.adapter, run)
     if run is None:
         return name
@@ -126,7 +133,7 @@ def cache_info(cache: Cache) -> Json:
         **provenance(cache),
         "backbone": cache.adapter.spec.backbone,
         "precision": cache.about["precision"],
-        "score": str(cache.adapter.spec.scoring),
+        "score": str(cache.scoring),
         "videos": len(cache.videos),
         "clips": clips,
         "frames": frames,

@@ -8,6 +8,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from .errors import UserError
+from .remote import is_remote
 
 
 def read_text(path: Path) -> str:
@@ -72,13 +73,17 @@ def claim_folder(folder: Path, marker: str) -> None:
         raise UserError(f"{folder} holds other files, and no {marker}. Choose a new or empty folder.")
 
 
-def link(target: Path, origin: Path) -> list[str]:
+def link(target: Path | str, origin: Path) -> list[str]:
     """Ways from the folder `origin` to `target`: one survives moving both, the other moving `origin`."""
+    if isinstance(target, str):  # an address
+        return [target]
     return [os.path.relpath(target.resolve(), origin.resolve()), str(target.resolve())]
 
 
-def follow(ways: list[str], origin: Path) -> Path:
+def follow(ways: list[str], origin: Path) -> Path | str:
     """The first way of a `link` that still leads somewhere, as short as it can be shown."""
+    if is_remote(ways[0]):
+        return ways[0]
     paths = [(origin / way).resolve() for way in ways]
     path = next((path for path in paths if path.exists()), paths[-1])
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -20,7 +20,7 @@ class Format:
     def dumps(self, content: Mapping[str, Any]) -> str:
         return json.dumps({"format": self.name, "version": self.version, **content}, indent=1) + "\n"
 
-    def loads(self, text: str | bytes, origin: Path) -> Json:
+    def loads(self, text: str | bytes, origin: Path | str) -> Json:
         try:
             content = json.loads(text)
             name, version = content.pop("format"), int(content.pop("version"))

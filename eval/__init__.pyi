@@ -1,10 +1,13 @@
 from .comparison import compare as compare
+from .contrasts import event_retrieval as event_retrieval
+from .contrasts import velociti as velociti
 from .dynamics import transitions as transitions
 from .export import export_ranking as export_ranking
 from .frames import grounding as grounding
 from .frames import purity as purity
 from .gallery import Gallery as Gallery
 from .page import report as report
+from .situation_head import situations as situations
 from .spans import find_moments as find_moments
 from .spans import moments as moments
 from .videos import breakdown as breakdown

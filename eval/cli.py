@@ -29,12 +29,20 @@ def scoring_options(
     temperature: Annotated[float | None, Option(help="Of their weights. [default: as trained]")] = None,
     threshold: Annotated[float | None, Option(help="Weigh the frames above this cosine instead.")] = None,
     best_frame: Annotated[bool, Option("--best-frame", help="The same as --top-k 1.")] = False,
+    pooling: Annotated[
+        Literal["affinity", "mean", "contextualizer"] | None, Option(help="[default: the dataset's]")
+    ] = None,
     rerank: Rerank = None,
     device: Device = None,
 ) -> Json:
     if best_frame and top_k not in (None, 1):
         raise UserError("--best-frame is --top-k 1. Give one of them.")
-    options = {"top_k": 1 if best_frame else top_k, "temperature": temperature, "threshold": threshold}
+    options = {
+        "top_k": 1 if best_frame else top_k,
+        "temperature": temperature,
+        "threshold": threshold,
+        "pooling": pooling,
+    }
     return {name: value for name, value in options.items() if value is not None} | {"rerank": rerank, "device": device}
 
 
@@ -155,6 +163,49 @@ def report(
     _report_files(gallery, [report(gallery, out)], as_json)
 
 
+@app.command()
+@taking(named_cache)
+def events(cache: "Cache", as_json: AsJson = False) -> None:
+    """How often an event finds its prompt, and prefers it to one with another verb."""
+    from .contrasts import event_retrieval
+
+    result = event_retrieval(cache)
+    _show(
+        cache,
+        "mean of an event's frames",
+        result,
+        as_json,
+        tables.events_table({f"{result['events']:,} events": result}),
+    )
+
+
+@app.command()
+@taking(named_cache)
+def velociti(cache: "Cache", as_json: AsJson = False) -> None:
+    """How often a video prefers its true caption to a false one, in each of VELOCITI's tests."""
+    from .contrasts import velociti
+
+    result = velociti(cache)
+    _show(cache, "mean of the frames before normalising", result, as_json, tables.velociti_table(result))
+
+
+@app.command()
+@taking(named_cache)
+def situations(
+    cache: "Cache",
+    head: Annotated[Path, Option(help="A run of prvr-train --recipe situations.")],
+    out: Annotated[Path, Option(help="Each event's predicted verb and roles.")] = Path("situations.jsonl"),
+    device: Device = None,
+    as_json: AsJson = False,
+) -> None:
+    """Recognise each event's verb and roles, and score them as VidSitu does."""
+    from .situation_head import situations
+
+    result = situations(cache, head, out, device)
+    say(f"Wrote {out}.")
+    _show(cache, result["head"], result, as_json, tables.situations_table({f"{result['events']:,} events": result}))
+
+
 @app.command(no_args_is_help=True)
 @taking(scoring_options)
 def compare(
@@ -182,9 +233,13 @@ def _report_files(gallery: "Gallery", paths: list[Path], as_json: bool) -> None:
 
 
 def _report(gallery: "Gallery", result: Json, as_json: bool, *shown: tables.Table) -> None:
+    _show(gallery.cache, str(gallery), result, as_json, *shown)
+
+
+def _show(cache: "Cache", score: str, result: Json, as_json: bool, *shown: tables.Table) -> None:
     from ..cache.source import provenance
 
-    about = provenance(gallery.cache) | {"score": str(gallery)}
+    about = provenance(cache) | {"score": score}
     if as_json:
         show(json.dumps(result | about))
         return

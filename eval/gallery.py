@@ -44,7 +44,10 @@ class Gallery:
         self.cache, self.device, self.rerank = cache, pick_device(device), rerank
         if "top_k" in scoring and scoring.setdefault("threshold") is not None:
             raise UserError("A threshold takes the place of top-k. Give one of them.")
-        self.scoring = checked(Scoring, asdict(cache.adapter.spec.scoring) | scoring)
+        pooling = {"pooling": "affinity"} if scoring else {}  # what weighs frames means to pool by affinity
+        self.scoring = checked(Scoring, asdict(cache.scoring) | pooling | scoring)
+        if self.scoring.pooling == "contextualizer" and cache.clips.video_tokens is None:
+            raise UserError(f"{cache.path} has no video tokens. They take an SRL-CLIP run, and 4, 8, ... 20 frames.")
         self.queries = self._unit(cache.queries.embeddings)
         self._hubness: dict[tuple[int, Scoring], Tensor] = {}
         if rerank not in (None, "bank"):
@@ -113,7 +116,9 @@ class Gallery:
         return torch.stack([self._hubness[key] for key in keys])
 
     def _uncorrected(self, block: Block, queries: Tensor, scorings: Sequence[Scoring]) -> Tensor:
-        scores = clip_scores(queries, block.frames, scorings)
+        by_token = scorings[0].pooling == "contextualizer"
+        frames = self._unit(self.cache.clips.video_tokens[block.clips])[:, None] if by_token else block.frames
+        scores = clip_scores(queries, frames, scorings)
         count = block.videos.stop - block.videos.start
         if count < scores.shape[-1]:
             empty = scores.new_full((*scores.shape[:-1], count), -torch.inf)

@@ -52,7 +52,27 @@ def retrieval_table(results: dict[str, Json], title: str = "Retrieval") -> Table
         rows.append([label, *(result[name] for name in RETRIEVAL_COLUMNS)])
         for side, name in enumerate(["  95%: from", "  to"] if "intervals" in result else []):
             rows.append([name, *(bounds[side] for bounds in result["intervals"].values()), None, None])
+        if back := result.get("video_to_text"):
+            rows.append(["  video to text", *(back[name] for name in RETRIEVAL_COLUMNS)])
     return Table([title, *header], rows, notes)
+
+
+def events_table(results: dict[str, Json], title: str = "Events to prompts") -> Table:
+    names = [*RETRIEVAL_COLUMNS[:5], "verb_swap"]
+    header, notes = _mark_trivial([*names[:-1], "Verb"], next(iter(results.values()))["trivial"])
+    notes.append("Verb: how often an event prefers its prompt to one with another verb. Chance is 50.")
+    return Table([title, *header], [[label, *map(result.get, names)] for label, result in results.items()], notes)
+
+
+def velociti_table(result: Json) -> Table:
+    rows: list[list[object]] = [[test, result["pairs"][test], score] for test, score in result["accuracy"].items()]
+    return Table(["VELOCITI", "Pairs", "Accuracy"], [*rows, ["mean", None, result["mean"]]], ["Chance is 50."])
+
+
+def situations_table(results: dict[str, Json], title: str = "Situations") -> Table:
+    names = ["Acc@1", "Acc@5", "Recall@5", "CIDEr", "CIDEr_by_verb", "CIDEr_by_role", "ROUGE-L"]
+    rows: list[list[object]] = [[name.replace("_", " "), *(each[name] for each in results.values())] for name in names]
+    return Table([title, *results], rows)
 
 
 def comparison_table(result: Json) -> Table:
@@ -141,5 +161,5 @@ def _left_out(result: Json) -> list[str]:
 
 
 def _mark_trivial(names: list[str], trivial: list[str]) -> tuple[list[str], list[str]]:
-    notes = ["Marked *: always 100, as there are no more videos than that."] if trivial else []
+    notes = ["Marked *: always 100, as there are no more candidates than that."] if trivial else []
     return [name + "*" * (name in trivial) for name in names], notes

@@ -1,9 +1,10 @@
 """Retrieval: where does each query's own video rank?"""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from itertools import pairwise
 
 import numpy as np
+import torch
 
 from ..cache.contents import Cache
 from ..common.formats import Json
@@ -11,7 +12,7 @@ from ..model.spec import Scoring
 from .bootstrap import interval, resampled_means
 from .gallery import Gallery, as_gallery
 from .grid import TEMPERATURES, THRESHOLDS, TOP_KS
-from .metrics import HIT_NAMES, covered_seconds, hits, retrieval_metrics, trivial_recalls
+from .metrics import HIT_NAMES, TIE, covered_seconds, hits, retrieval_metrics, trivial_recalls
 
 SHARE_EDGES = (0, 10, 20, 40, 100)  # percent
 
@@ -20,11 +21,28 @@ def retrieval(source: Cache | Gallery, intervals: bool = True) -> Json:
     gallery = as_gallery(source)
     ranks = gallery.ranks
     videos = len(gallery.cache.videos)
-    result = retrieval_metrics(ranks) | {"videos": videos, "queries": len(ranks), "trivial": trivial_recalls(videos)}
+    result: Json = retrieval_metrics(ranks) | {
+        "videos": videos,
+        "queries": len(ranks),
+        "trivial": trivial_recalls(videos),
+    }
+    if gallery.cache.about.get("pooling"):  # on trimmed clips, the protocols report both directions
+        trivial = trivial_recalls(len(ranks))
+        result["video_to_text"] = retrieval_metrics(query_ranks(gallery)) | {"trivial": trivial}
     if intervals:
-        draws = resampled_means(hits(ranks), gallery.cache.queries.video)
-        return result | {"intervals": dict(zip(HIT_NAMES, interval(draws)))}
+        result["intervals"] = dict(zip(HIT_NAMES, interval(resampled_means(hits(ranks), gallery.cache.queries.video))))
     return result
+
+
+def query_ranks(gallery: Gallery) -> np.ndarray:
+    """[V]. Where each video's best own query ranks among all queries."""
+    video, ranks = torch.tensor(gallery.cache.queries.video, device=gallery.device)[:, None], []
+    for block in gallery.blocks():
+        scores = gallery.video_scores(block, gallery.queries, [gallery.scoring])[0]
+        own = video == torch.arange(block.videos.start, block.videos.stop, device=gallery.device)
+        best = scores.masked_fill(~own, -torch.inf).amax(0)
+        ranks.append(1 + (~own & (scores >= best - TIE)).sum(0))
+    return torch.cat(ranks).cpu().numpy()
 
 
 def sweep(source: Cache | Gallery) -> Json:
@@ -32,7 +50,7 @@ def sweep(source: Cache | Gallery) -> Json:
     gallery = as_gallery(source)
     ks = [k for k in TOP_KS if 1 < k <= gallery.cache.clips.times.shape[1]]
     scorings = [Scoring(1), *(Scoring(k, temperature) for k in ks for temperature in TEMPERATURES)]
-    scorings += [replace(gallery.scoring, threshold=threshold) for threshold in THRESHOLDS]
+    scorings += [Scoring(1, gallery.scoring.temperature, threshold) for threshold in THRESHOLDS]
     cells = zip(scorings, gallery.ranks_under(scorings))
     return {"cells": [asdict(scoring) | retrieval_metrics(ranks) for scoring, ranks in cells]}
 

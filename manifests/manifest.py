@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ..common.errors import UserError
+from .event_table import tabulate_events
 from .records import Record
 
 VIDEOS = pa.schema({"video_id": pa.string(), "split": pa.string(), "duration": pa.float64()})
@@ -30,13 +31,16 @@ class Manifest:
     videos: pd.DataFrame
     queries: pd.DataFrame
     findings: Findings
+    events: pd.DataFrame | None = None
 
     @property
     def splits(self) -> list[str]:
         return list(dict.fromkeys(self.videos["split"]))
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {"videos": self.videos, "queries": self.queries}
+        return {"videos": self.videos, "queries": self.queries} | (
+            {} if self.events is None else {"events": self.events}
+        )
 
     def summary(self) -> list[list[object]]:
         """A row for each count and each finding, with a column a split."""
@@ -54,6 +58,9 @@ def build_manifest(records: list[Record]) -> Manifest:
         video = (record.video_id, str(record.split))
         durations[video] = durations.get(video) or record.duration
 
+    events = None
+    if any(record.event for record in records):
+        records, events = tabulate_events(records, durations)
     findings: Findings = Counter()
     seen: Counter[tuple[str, str]] = Counter()
     queries: dict[tuple[str, str], dict[str, Any]] = {}
@@ -79,13 +86,14 @@ def build_manifest(records: list[Record]) -> Manifest:
             "text": text,
             "windows": windows,
         }
-        queries[query_id, split] = row | ({"type": record.type} if record.type else {})
+        extras = {"type": record.type, "false_text": record.false_text and " ".join(record.false_text.split())}
+        queries[query_id, split] = row | {name: value for name, value in extras.items() if value}
 
     table = pd.DataFrame(list(queries.values()))
     shared = table.groupby(["split", "text"])["video_id"].transform("nunique") > 1
     findings.update(("queries whose text is also on another video", split) for split in table["split"][shared])
     videos = pd.DataFrame([(*video, duration or math.nan) for video, duration in durations.items()])
-    return Manifest(videos.set_axis(VIDEOS.names, axis=1), table, +findings)
+    return Manifest(videos.set_axis(VIDEOS.names, axis=1), table, +findings, events)
 
 
 def _refuse_leaks(records: list[Record]) -> None:

@@ -1,7 +1,5 @@
 """A reader per annotation format. Each yields records, and leaves all repairs to the manifest."""
 
-import csv
-import io
 import json
 import re
 from collections.abc import Iterator
@@ -10,7 +8,7 @@ from typing import Any
 
 from ..common.errors import UserError
 from ..common.files import read_text
-from .records import Record, find_fields, make_record, parse_seconds
+from .records import Record, find_fields, make_record
 from .spreadsheet import read_spreadsheet
 
 
@@ -26,13 +24,13 @@ def read_annotations(path: Path) -> list[Record]:
 
 def read_jsonl(path: Path) -> Iterator[Record]:
     """An object a line, with TVR's keys, QVHighlights' or our own."""
-    for number, line in _lines(path):
-        yield _from_object(f"{path}, line {number}", _parse_json(path, line, number))
+    for number, line in text_lines(path):
+        yield _from_object(f"{path}, line {number}", parse_json(path, line, number))
 
 
 def read_json(path: Path) -> Iterator[Record]:
     """ActivityNet Captions' object of videos, or a list of what JSONL has on each line."""
-    content = _parse_json(path, read_text(path))
+    content = parse_json(path, read_text(path))
     if not isinstance(content, dict):
         for number, item in enumerate(content if isinstance(content, list) else [content], 1):
             yield _from_object(f"{path}, item {number}", item)
@@ -49,7 +47,7 @@ def read_json(path: Path) -> Iterator[Record]:
 
 def read_caption_lines(path: Path) -> Iterator[Record]:
     """MS-SL's `VIDEO#enc#N TEXT`, or Charades-STA's `VIDEO START END##TEXT`."""
-    for number, line in _lines(path):
+    for number, line in text_lines(path):
         where = f"{path}, line {number}"
         if found := re.fullmatch(r"(([^\s#]+)#\S*)(\s.*)?", line):
             yield make_record(where, query_id=found[1], video=found[2], text=(found[3] or "")[1:])
@@ -62,14 +60,6 @@ def read_caption_lines(path: Path) -> Iterator[Record]:
             )
 
 
-def read_durations(path: Path) -> dict[str, float]:
-    """Video lengths from Charades' own CSV."""
-    rows = csv.DictReader(io.StringIO(read_text(path)))
-    if not {"id", "length"} <= set(rows.fieldnames or ()):
-        raise UserError(f"{path} lacks the columns 'id' and 'length'. Download it again.")
-    return {row["id"]: parse_seconds(f"{path}, line {rows.line_num}", row["length"]) for row in rows}
-
-
 READERS = {
     ".jsonl": read_jsonl,
     ".json": read_json,
@@ -79,13 +69,13 @@ READERS = {
 }
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
+def text_lines(path: Path) -> Iterator[tuple[int, str]]:
     # Not splitlines, which also cuts at separators that JSON strings may hold.
     lines = enumerate(read_text(path).split("\n"), 1)
     return ((number, line.lstrip()) for number, line in lines if line.strip())
 
 
-def _parse_json(path: Path, text: str, first_line: int = 1) -> Any:
+def parse_json(path: Path, text: str, first_line: int = 1) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:

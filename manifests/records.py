@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..common.errors import UserError
+from .events import Event, parse_roles
 
 MAX_QUERY_CHARACTERS = 10_000
 
@@ -26,6 +27,7 @@ FIELD_NAMES = {
     "duration": ("duration",),
     "split": ("split", "subset"),
     "type": ("type",),
+    **{name: (name,) for name in ("verb", "roles", "prompt", "verb_id", "votes", "annotator")},
 }
 
 
@@ -39,6 +41,8 @@ class Record:
     query_id: str | None = None
     split: str | None = None
     type: str | None = None
+    false_text: str | None = None  # a caption that a model should like less
+    event: Event | None = None
 
 
 def find_fields(names: list[str]) -> dict[str, str]:
@@ -56,7 +60,8 @@ def make_record(where: str, **fields: Any) -> Record:
     given = {name: value for name, value in fields.items() if value is not None and str(value).strip()}
     if not isinstance(given.get("video"), str | int):
         raise UserError(f"{where}: no video is named. Give each query a 'video' (or 'vid_name').")
-    if not isinstance(text := given.get("text"), str):
+    event = _event(where, given) if "roles" in given else None
+    if not isinstance(text := (event.prompt or event.template()) if event else given.get("text"), str):
         raise UserError(f"{where}: the query is empty or is not text. Write a 'text' (or 'desc'), or remove it.")
     if len(text) > MAX_QUERY_CHARACTERS:
         raise UserError(f"{where}: the query has over {MAX_QUERY_CHARACTERS:,} characters. Shorten it.")
@@ -74,7 +79,22 @@ def make_record(where: str, **fields: Any) -> Record:
         query_id=names.get("query_id"),
         split=SPLIT_WORDS.get(names.get("split", "").lower()),
         type=names.get("type"),
+        event=event,
     )
+
+
+def _event(where: str, given: dict[str, Any]) -> Event:
+    match {"prompt": "", "verb_id": given.get("verb"), "votes": [], "annotator": 0} | given:
+        case {
+            "verb": str(verb),
+            "roles": dict(roles),
+            "prompt": str(prompt),
+            "verb_id": str(verb_id),
+            "votes": list(votes),
+            "annotator": int(annotator),
+        } if all(isinstance(text, str) for text in (*roles.values(), *votes)) and 0 <= annotator < 1000:
+            return Event(verb.strip(), parse_roles(roles), verb_id.strip(), votes, annotator, prompt or None)
+    raise UserError(f'{where}: this is not an event. Write "verb": "walk", "roles": {{"walker": "a man"}}.')
 
 
 def _windows(where: str, given: dict[str, Any]) -> list[list[float]]:

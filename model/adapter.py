@@ -60,10 +60,6 @@ class Adapter:
     origin: Json = field(default_factory=dict)
 
     @staticmethod
-    def of(model: "VideoCLIP") -> "Adapter":
-        return Adapter(model.spec, snapshot(model.trained()), model.weights)
-
-    @staticmethod
     def loads(content: bytes, path: Path) -> "Adapter":
         header, tensors = load_tensors(FORMAT, content, path)
         return Adapter(checked(ModelSpec, header["spec"]), tensors, header["weights"], header["origin"])
@@ -82,20 +78,25 @@ class Adapter:
     def build(self) -> "VideoCLIP":
         from .clip import VideoCLIP
 
-        model = VideoCLIP(self.spec)
+        model = VideoCLIP(self.spec, self.tensors)
         self.load_into(model)
         return model
+
+    def refuse_other_weights(self, weights: str) -> None:
+        if self.weights not in (None, weights):
+            raise UserError(
+                f"The weights of {self.spec.backbone} are not those that this adapter or cache was made with. "
+                "Restore them, or make it again."
+            )
 
     def load_into(self, model: "VideoCLIP") -> None:
         import torch
 
-        if self.weights not in (None, model.weights):
-            raise UserError(
-                f"The weights of {model.spec.backbone} are not those that this adapter or cache was made with. "
-                "Restore them, or make it again."
-            )
-        trained = model.trained()
-        shapes = [{name: tuple(x.shape) for name, x in each.items()} for each in (trained, self.tensors)]
+        from .merge import BASE
+
+        self.refuse_other_weights(model.weights)
+        trained, own = model.trained(), {name: x for name, x in self.tensors.items() if not name.startswith(BASE)}
+        shapes = [{name: tuple(x.shape) for name, x in each.items()} for each in (trained, own)]
         if misfits := shapes[0].items() ^ shapes[1].items():
             raise UserError(f"This adapter does not fit {model.spec.backbone}, at {min(misfits)[0]}. Check --backbone.")
         with torch.no_grad():

@@ -38,9 +38,15 @@ def resolve_backbone(name: str) -> str:
     return f"{model}:{tag}"
 
 
+def open_clip_name(resolved: str) -> tuple[str, str | None]:
+    """The model and the tag, as open_clip takes them."""
+    model, _, tag = resolved.partition(":")
+    return (resolved, None) if resolved.startswith((LOCAL, HUB)) else (model, tag)
+
+
 def load_backbone(name: str) -> CLIP:
     name = resolve_backbone(name)
-    model, tag = (name, None) if name.startswith((LOCAL, HUB)) else name.split(":")
+    model, tag = open_clip_name(name)
     logging.getLogger("open_clip").setLevel(logging.CRITICAL)  # it logs the error that it then raises
     try:
         _refuse_unless_standard(name, open_clip.get_model_config(model))

@@ -1,8 +1,9 @@
-"""CLIP for video, with whichever of ITA's additions its spec asks for."""
+"""CLIP for video, with whichever of ITA's and SRL-CLIP's additions its spec asks for."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from functools import cache
+from typing import Self
 
 import numpy as np
 import open_clip
@@ -11,14 +12,19 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..common.errors import UserError
+from .adapter import Tensors
 from .attention import GroupedAttention
-from .backbone import load_backbone, resolve_backbone, weights_fingerprint
+from .backbone import resolve_backbone
+from .contextualizer import Contextualizer
 from .lora import ADAPTER, add_lora
+from .merge import backbone_under
 from .runtime import Runtime
 from .spec import ModelSpec
 from .towers import ImageTower, TextTower
 
 GLOBAL_HEADS = 8
+
+shared_tokenizer = cache(open_clip.SimpleTokenizer)
 
 
 class VideoCLIP(nn.Module):
@@ -26,19 +32,21 @@ class VideoCLIP(nn.Module):
 
     runtime: Runtime
 
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: ModelSpec, tensors: Tensors | None = None) -> None:
+        """`tensors` holds those of the spec's base, if it has one."""
         super().__init__()
         self.spec = replace(spec, backbone=resolve_backbone(spec.backbone))
-        clip = load_backbone(spec.backbone)
-        self.weights = weights_fingerprint(clip)
+        clip, self.weights = backbone_under(spec, tensors or {})
         self.logit_scale: float = clip.logit_scale.exp().item()
         self.image, self.text = ImageTower(clip.visual), TextTower(clip)
         self.width: int = self.image.head.projection.out_features
         self.requires_grad_(False)
 
-        if spec.lora_rank:
-            for tower in (self.image, self.text):
-                add_lora(tower, ["qkv"], spec.lora_rank, spec.lora_alpha)
+        if spec.finetune:
+            self.image.blocks.requires_grad_(True)
+        elif spec.lora_rank:
+            for tower in sorted(set(spec.lora_towers)):
+                add_lora(getattr(self, tower), spec.lora_layers, spec.lora_rank, spec.lora_alpha)
         if spec.frame_embedding:
             self.image.frame_embedding = nn.Parameter(torch.zeros(spec.frames or 0, self.image.positions.shape[1]))
         self._group_last_blocks()
@@ -47,6 +55,9 @@ class VideoCLIP(nn.Module):
             self.global_attention = nn.MultiheadAttention(self.width, GLOBAL_HEADS, batch_first=True)
             if spec.global_attention_start == "zero":
                 nn.init.zeros_(self.global_attention.out_proj.weight)
+        self.contextualizer = None
+        if spec.contextualizer:
+            self.contextualizer = Contextualizer(self.width, spec.contextualizer, spec.event_frames)
 
     def _group_last_blocks(self) -> None:
         spec, blocks = self.spec, self.image.blocks
@@ -70,7 +81,7 @@ class VideoCLIP(nn.Module):
 
     def tokenize(self, texts: Sequence[str]) -> tuple[list[list[int]], int]:
         """Token ids without padding, and how many texts had to be cut. The end token always survives."""
-        tokenizer: Any = open_clip.SimpleTokenizer()
+        tokenizer = shared_tokenizer()
         room = min(self.spec.max_tokens, len(self.text.positions)) - 2
         words = [tokenizer.encode(text) for text in texts]
         tokens = [[tokenizer.sot_token_id, *ids[:room], tokenizer.eot_token_id] for ids in words]

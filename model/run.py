@@ -32,16 +32,16 @@ def load_adapter(run: str | Path, backbone: str | None = None) -> Adapter:
     return load_authors_adapter(path, backbone)
 
 
-def shards_of(run: Path) -> Path | None:
+def shards_of(run: Path) -> Path | str | None:
     """The dataset that a run was trained on, if it is at hand."""
     folder = run if run.is_dir() else run.parent
     info = read_run(folder)
-    shards = follow(info["shards"], folder) if info else None
-    return shards if shards and shards.exists() else None
+    shards = follow(info["shards"], folder) if info and "shards" in info else None
+    return shards if isinstance(shards, str) or (shards and shards.exists()) else None
 
 
 def only_run() -> Path:
-    runs = sorted(path.parent for path in RUNS.glob(f"*/{INFO}"))
+    runs = sorted(path.parent for path in RUNS.glob(f"*/{INFO}") if "shards" in (read_run(path.parent) or {}))
     if not runs:
         raise UserError(f"There is no such cache, and no run under {RUNS}/. Pass --run, or --shards for plain CLIP.")
     if len(runs) > 1:

@@ -36,6 +36,8 @@ def clip_scores(queries: Tensor, frames: Tensor, scorings: Sequence[Scoring]) ->
 
 def pool_frames(similarity: Tensor, gram: Tensor, best: Callable[[], Tensor], scoring: Scoring) -> Tensor:
     """Similarities s [C,T,Q] and Gram matrices G [C,T,T] -> w.s / sqrt(w'Gw), [C,Q]. No frame is gathered."""
+    if scoring.pooling != "affinity":
+        return similarity.sum(1) * gram.sum((1, 2))[:, None].rsqrt()
     if scoring.threshold is not None:
         kept = (similarity > scoring.threshold).scatter(1, best()[:, :1], True)
         weights = (similarity / scoring.temperature).masked_fill(~kept, -torch.inf).softmax(1)

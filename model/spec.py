@@ -5,9 +5,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, with_config
 
+from ..common.errors import UserError
 from ..common.settings import STRICT
 
 DEFAULT_BACKBONE = "ViT-B-32"
+MAX_EVENTS = 5  # that a contextualizer takes at once
 
 
 @with_config(STRICT)
@@ -18,8 +20,11 @@ class Scoring:
     top_k: PositiveInt = 4
     temperature: PositiveFloat = 0.05
     threshold: float | None = None  # in place of top_k: the best frame, and all others above this cosine
+    pooling: Literal["affinity", "mean", "contextualizer"] = "affinity"  # the other fields are of the first
 
     def __str__(self) -> str:
+        if self.pooling != "affinity":
+            return "mean of the frames" if self.pooling == "mean" else "the contextualizer's video token"
         if self.threshold is not None:
             return f"frames above {self.threshold:g}, weighted at temperature {self.temperature:g}"
         if self.top_k == 1:
@@ -35,6 +40,10 @@ class ModelSpec:
     max_tokens: Annotated[int, Field(ge=3)] = 64
     lora_rank: NonNegativeInt = 8
     lora_alpha: PositiveFloat = 16.0
+    lora_towers: tuple[Literal["image", "text"], ...] = ("image", "text")
+    # "qkv" is one pair of factors for the packed projection; "q", "k" and "v" are a pair each.
+    lora_layers: tuple[Literal["qkv", "q", "k", "v", "out", "up", "down"], ...] = ("qkv",)
+    finetune: bool = False  # train the image blocks' own weights, in place of LoRA
     frame_embedding: bool = True
     groups: tuple[PositiveInt, ...] = (2, 4)  # frames that attend together, in the last image blocks
     grouping: Literal["fixed", "overlapping", "sliding"] = "fixed"
@@ -42,7 +51,14 @@ class ModelSpec:
     relative_bias_start: float = 0.0  # between different frames; far below zero, they start apart
     global_attention: bool = True
     global_attention_start: Literal["zero", "random"] = "zero"
+    contextualizer: NonNegativeInt = 0  # its layers
+    event_frames: PositiveInt = 4
     scoring: Scoring = field(default_factory=Scoring)
+    base: "ModelSpec | None" = None  # an earlier adapter, merged into the backbone and frozen
+
+    def __post_init__(self) -> None:
+        if not self.lora_layers or ("qkv" in self.lora_layers and set(self.lora_layers) & set("qkv")):
+            raise UserError('lora_layers takes "qkv" or any of "q", "k" and "v", and any of "out", "up" and "down".')
 
 
 def plain_clip(backbone: str = DEFAULT_BACKBONE) -> ModelSpec:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .block import Block, linear, plain_norm
+from .block import Block, Norm, linear
 
 # (pixel - 128) / 64 is exact in 16 bits. The rest of CLIP's normalisation is folded into the weights.
 PIXEL_CENTRE, PIXEL_SCALE = 128, 64
@@ -20,7 +20,7 @@ class Head(nn.Module):
 
     def __init__(self, norm: nn.LayerNorm, projection: Tensor) -> None:
         super().__init__()
-        self.norm, self.projection = plain_norm(norm), linear(projection.T)
+        self.norm, self.projection = Norm(norm), linear(projection.T)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.projection(self.norm(x.float()))
@@ -39,7 +39,7 @@ class ImageTower(nn.Module):
         positions[1:] += (weight * (PIXEL_CENTRE - mean)).sum((1, 2, 3))
         self.positions = nn.Parameter(positions)
         self.frame_embedding: nn.Parameter | None = None
-        self.norm = plain_norm(visual.ln_pre)
+        self.norm = Norm(visual.ln_pre)
         self.blocks: Any = nn.ModuleList(map(Block, visual.transformer.resblocks))
         self.head = Head(visual.ln_post, visual.proj)
 

@@ -14,6 +14,9 @@ from zlib_ng import zlib_ng
 from ..common.errors import UserError
 from ..common.files import write_atomic
 from ..common.formats import Format, Json, digest
+from ..common.remote import byte_reader, is_remote
+from ..manifests.benchmarks import load_benchmark
+from ..manifests.event_table import EVENTS
 from ..manifests.manifest import QUERIES, VIDEOS
 from .sampler import Sampling
 
@@ -26,7 +29,7 @@ CLIPS = pa.schema(
         **dict.fromkeys(["start", "end"], pa.float64()),
     }
 )
-SCHEMAS = {"videos": VIDEOS, "queries": QUERIES, "clips": CLIPS}
+SCHEMAS = {"videos": VIDEOS, "queries": QUERIES, "clips": CLIPS, "events": EVENTS}
 
 
 def read_info(folder: Path) -> Json | None:
@@ -60,17 +63,22 @@ def _parquet(table: pd.DataFrame, schema: pa.Schema) -> bytes:
 
 
 class Dataset:
+    """A packed dataset folder, on disk or at an s3:// or https:// address."""
+
     def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder)
-        info = read_info(self.folder)
-        if info is None:
-            inside = [str(path.parent) for path in sorted(self.folder.glob(f"*/{INFO}"))]
-            advice = f"Did you mean {' or '.join(inside)}?" if inside else "Make one with prvr-prep."
-            raise UserError(f"{folder} is not a dataset folder: it has no {INFO}. {advice}")
+        self.folder = str(folder).rstrip("/") if is_remote(folder) else Path(folder)
+        self._read = byte_reader(self.folder)
+        try:
+            info = FORMAT.loads(self._read(INFO, 0, None), f"{self.folder}/{INFO}")
+        except (FileNotFoundError, NotADirectoryError):
+            inside = [str(path.parent) for path in sorted(Path(folder).glob(f"*/{INFO}"))]
+            advice = f"Did you mean {' or '.join(inside)}?" if inside else "Check the place, or run prvr-prep."
+            raise UserError(f"{folder} is not a dataset folder: it has no {INFO}. {advice}") from None
         if not info["packed"]:
             raise UserError(f"{folder} is not fully packed. Run its prvr-prep command again to finish it.")
         self.info = info
         self.name: str = info["name"]
+        self.benchmark = load_benchmark(info["benchmark"])
         self.sampling = Sampling(**info["sampling"])
 
     def split(self, name: str) -> "Split":
@@ -79,19 +87,18 @@ class Dataset:
                 f"{self.folder} has no {name} split, only {', '.join(self.info['splits'])}. "
                 f"Give prvr-prep the annotations for it."
             )
-        videos, queries, clips = (self._table(table, name) for table in SCHEMAS)
+        videos, queries, clips = (self._table(table, name) for table in ("videos", "queries", "clips"))
+        events = self._table("events", name) if self.sampling.events else None
         rows = pd.Index(videos["video_id"])
-        for table in (queries, clips):
+        for table in (queries, clips, *([] if events is None else [events])):
             table["video"] = rows.get_indexer(pd.Index(table["video_id"]))
         if (queries["video"] < 0).any() or set(clips["video"]) != set(range(len(videos))):
             raise UserError(f"The tables in {self.folder} name different videos. Run its prvr-prep command again.")
-        return Split(self, name, videos, queries, clips.sort_values(["video", "start"], ignore_index=True))
+        return Split(self, name, videos, queries, clips.sort_values(["video", "offset"], ignore_index=True), events)
 
-    def read(self, name: str, offset: int = 0, size: int = -1) -> bytes:
+    def read(self, name: str, offset: int = 0, size: int | None = None) -> bytes:
         try:
-            with (self.folder / name).open("rb") as file:
-                file.seek(offset)
-                return file.read(size)
+            return self._read(name, offset, size)
         except FileNotFoundError:
             raise self.damaged(name, "is missing") from None
 
@@ -99,8 +106,9 @@ class Dataset:
         return UserError(f"{self.folder}/{name} {how}. Copy it again, or delete it and run prvr-prep again.")
 
     def _table(self, name: str, split: str) -> pd.DataFrame:
+        content = pa.BufferReader(self.read(f"{name}.parquet"))
         try:
-            table = pq.read_table(pa.BufferReader(self.read(f"{name}.parquet")), filters=[("split", "=", split)])
+            table = pq.read_table(content, filters=[("split", "=", split)])
         except (pa.ArrowException, OSError):
             raise self.damaged(f"{name}.parquet", "is damaged") from None
         return table.to_pandas()
@@ -115,6 +123,7 @@ class Split:
     videos: pd.DataFrame
     queries: pd.DataFrame
     clips: pd.DataFrame
+    events: pd.DataFrame | None  # every annotator's
 
     @cached_property
     def _places(self) -> list[tuple[Any, ...]]:
@@ -138,18 +147,16 @@ class Split:
 
     def fingerprints(self) -> dict[str, str]:
         """Of the frames and of the text, apart: a mended caption leaves the first as it was."""
-        frames = self.clips[["video_id", "crc32"]]
-        text = self.queries.drop(columns="video")
-        return {
-            "frames": digest(frames.to_json(orient="values")),
-            "text": digest(text.to_json(orient="values")),
-        }
+        frames = digest(self.clips[["video_id", "crc32"]].to_json(orient="values"))
+        texts = [table.to_json(orient="values") for table in (self.queries, self.events) if table is not None]
+        return {"frames": frames, "text": digest(texts)}
 
     def describe(self) -> Json:
         """What every result says of its data."""
         about = self.dataset.info["splits"][self.name]
         counts = {"videos": about["videos"], "expected_videos": about["expected_videos"]}
-        return {"dataset": self.dataset.name, "split": self.name, "protocol": about["protocol"], **counts}
+        protocol = ", ".join(filter(None, [about["protocol"], self.dataset.info.get("labels")]))
+        return {"dataset": self.dataset.name, "split": self.name, "protocol": protocol, **counts}
 
 
 def coverage(described: Json) -> str:

@@ -1,7 +1,8 @@
-"""Generate a small benchmark: videos of three scenes, each of coloured shapes that a caption counts."""
+"""Generate small benchmarks of coloured shapes, with exact labels."""
 
 import csv
 import io
+import json
 from itertools import product
 from pathlib import Path
 
@@ -18,11 +19,26 @@ COLOURS = ("red", "green", "blue", "yellow", "purple", "orange", "white", "black
 SHAPES = {"circle": 48, "square": 4, "triangle": 3}  # corners
 KINDS = list(product(range(len(COUNTS)), COLOURS, SHAPES))
 
+EVENT_VIDEOS = {"train": 40, "val": 16}
+VERBS = {
+    "shoot": ("shooter", "target"),
+    "pull": ("puller", "thing pulled"),
+    "spray": ("sprayer", "thing sprayed"),
+    "surround": ("surrounder", "thing surrounded"),
+    "cage": ("captor", "captive"),
+}
+GROUNDS = {"snow": "#f4f6f8", "sand": "#d9bf8c", "concrete": "#979797"}
 
-def generate_demo(videos: Path, annotations: Path) -> None:
+
+def generate_demo(name: str, videos: Path, annotations: Path) -> None:
     """Write what is not there yet. The same seed makes the same files."""
     videos.mkdir(parents=True, exist_ok=True)
     annotations.mkdir(parents=True, exist_ok=True)
+    (generate_events if name == "demo-srl" else generate_counts)(videos, annotations)
+
+
+def generate_counts(videos: Path, annotations: Path) -> None:
+    """Videos of three scenes, each of coloured shapes that a caption counts."""
     for seed, (split, total) in enumerate(VIDEOS.items()):
         # Dealing from shuffled decks keeps a caption from fitting two val videos.
         deal = np.random.default_rng(seed)
@@ -54,6 +70,52 @@ def draw_scene(count: int, colour: str, shape: str, seconds: int, random: np.ran
         frames.append(Image.new("RGB", (SIDE, SIDE), (grey, grey, grey)))
         for x, y in places.tolist():
             ImageDraw.Draw(frames[-1]).regular_polygon((x, y, RADIUS), SHAPES[shape], fill=colour)
+    return frames
+
+
+def generate_events(videos: Path, annotations: Path) -> None:
+    """Videos of five events, in each of which a large shape does something to a small one."""
+    for seed, (split, total) in enumerate(EVENT_VIDEOS.items()):
+        lines = []
+        for number in range(total):
+            name, random, frames = f"{split}{number:03}", np.random.default_rng([seed, number]), []
+            for second in range(5):
+                verb, scene = random.choice(list(VERBS)), random.choice(list(GROUNDS))
+                colours = random.choice(COLOURS[:4], 2, replace=False)
+                things = [(str(colour), str(random.choice(list(SHAPES)))) for colour in colours]
+                roles = dict(zip(VERBS[verb], map(" ".join, things))) | {"scene": scene}
+                lines.append(
+                    json.dumps({"video": name, "start": second, "end": second + 1, "verb": verb, "roles": roles})
+                )
+                frames += draw_event(verb, things, GROUNDS[scene], random)
+            if not (path := videos / f"{name}.mp4").exists():
+                write_video(path, frames)
+        if not (path := annotations / f"{split}.jsonl").exists():
+            write_atomic(path, "\n".join(lines) + "\n")
+
+
+def draw_event(verb: str, things: list[tuple[str, str]], ground: str, random: np.random.Generator) -> list[Image.Image]:
+    side = random.choice([-1, 1])
+    start = SIDE / 2 + np.array([[-55 * side, 0], [62 * side, 0]]) + random.uniform(-1, 1, (2, 2)) * [6, 50]
+    frames = []
+    for places in np.linspace(start, start + random.uniform(-8, 8, (2, 2)), FRAME_RATE):
+        frames.append(Image.new("RGB", (SIDE, SIDE), ground))
+        draw, ((x, y), (u, v)) = ImageDraw.Draw(frames[-1]), places.tolist()
+        path = np.linspace((x, y), (u, v), 9)
+        if verb == "shoot":
+            draw.line((x, y, u, v), "black", 7)
+        elif verb == "pull":
+            draw.line([(a, b + 14 * (-1) ** n) for n, (a, b) in enumerate(path.tolist())], "black", 3)
+        elif verb == "spray":
+            for a, b in (path.repeat(4, 0) + random.normal(0, 13, (36, 2))).tolist():
+                draw.circle((a, b), 3, "black")
+        for (colour, shape), circle in zip(things, [(x, y, 42), (u, v, 22)]):
+            draw.regular_polygon(circle, SHAPES[shape], fill=colour)
+        if verb == "surround":
+            draw.circle((u, v), 38, outline="black", width=5)
+        elif verb == "cage":
+            for shift in range(-30, 31, 12):
+                draw.line((u + shift, v - 34, u + shift, v + 34), "black", 3)
     return frames
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import cast
@@ -17,12 +18,30 @@ from .timeline import Timeline
 FRAME_NAME = re.compile(r"(?:[^.].*?)??(\d+)\.(jpe?g|png)", re.IGNORECASE)
 
 
-def numbered_frames(folder: Path) -> list[tuple[int, str]]:
-    matches = map(FRAME_NAME.fullmatch, os.listdir(folder))  # noqa: PTH208 (TVR has five million)
-    return sorted((int(match[1]), match[0]) for match in matches if match)
+@dataclass(frozen=True)
+class HeldFrames:
+    """A folder of frames that was read out of an archive."""
+
+    label: str
+    files: dict[str, bytes]
+
+    def __str__(self) -> str:
+        return self.label
 
 
-def sample_folder(folder: Path, frame_rate: float, choose: Choose) -> tuple[Timeline, Jpegs]:
+Media = Path | HeldFrames
+
+
+def numbered_frames(folder: Media) -> list[tuple[int, str]]:
+    names = os.listdir(folder) if isinstance(folder, Path) else folder.files  # noqa: PTH208 (TVR has five million)
+    return sorted((int(match[1]), match[0]) for match in map(FRAME_NAME.fullmatch, names) if match)
+
+
+def read_frame(folder: Media, name: str) -> bytes:
+    return (folder / name).read_bytes() if isinstance(folder, Path) else folder.files[name]
+
+
+def sample_folder(folder: Media, frame_rate: float, choose: Choose) -> tuple[Timeline, Jpegs]:
     frames = numbered_frames(folder)
     for (number, name), (following, _) in pairwise(frames):
         if following != number + 1:
@@ -38,7 +57,7 @@ def sample_folder(folder: Path, frame_rate: float, choose: Choose) -> tuple[Time
     for index in np.unique(choose(timeline)).tolist():
         name = frames[index][1]
         try:
-            (frame,) = decoder.decode(av.Packet((folder / name).read_bytes()))
+            (frame,) = decoder.decode(av.Packet(read_frame(folder, name)))
         except (FFmpegError, ValueError):
             raise Unreadable(f"its frame {name} is damaged") from None
         jpegs[index] = squarer.jpeg(frame)

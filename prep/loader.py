@@ -11,11 +11,13 @@ import loky
 import numpy as np
 import simplejpeg
 
+from ..common.remote import is_remote
 from .dataset import Split
 from .picture import SIZE
 from .samples import decode_sample
 
 BATCHES_AHEAD = 2
+REMOTE_READS = 16  # at once, to hide their latency
 
 Allocate = Callable[[tuple[int, ...]], np.ndarray]
 Pick = Callable[[int, list[float]], np.ndarray]  # a clip and its packed frames' times -> indices of them
@@ -88,7 +90,7 @@ def stream(
         return batch
 
     ahead: deque[tuple[Batch, list[Future[None]]]] = deque()
-    threads = ThreadPoolExecutor(workers or loky.cpu_count())
+    threads = ThreadPoolExecutor(workers or max(loky.cpu_count(), REMOTE_READS * is_remote(split.dataset.folder)))
     try:
         for clips in batches:
             batch = Batch(clips, allocate((len(clips), segments, SIZE, SIZE, 3)), np.empty((len(clips), segments)))

@@ -24,11 +24,16 @@ class Output:
         self.packed = set(self.store.sources())
         self.before = info if self.packed else None
         self.unfinished = False
+        self.notes: Json = {}  # more for dataset.json
 
-    def reusable(self, wanted: list[Video], sampling: Sampling, overwrite: bool) -> set[Video]:
-        """The packed videos that can stay. Throwing any away takes --overwrite, as their media may be gone."""
+    @property
+    def frame_rate(self) -> float | None:
+        return self.before["sampling"]["frame_rate"] if self.before else None
+
+    def keep_what_fits(self, wanted: list[Video], sampling: Sampling, overwrite: bool) -> None:
+        """Narrow `packed` to the videos that can stay. Dropping any takes --overwrite, as their media may be gone."""
         if self.before is None:
-            return set()
+            return
         stored = asdict(Sampling(**self.before["sampling"])) | {"benchmark": self.before["benchmark"]}
         stored["frame_rate"] = stored["frame_rate"] or sampling.frame_rate  # it had no folders of frames
         changed = differences(stored, asdict(sampling) | {"benchmark": self.benchmark.name})
@@ -38,7 +43,7 @@ class Output:
                 f"{self.folder} was packed otherwise:\n{listing(changed + dropped)}\n"
                 "Pass --overwrite to replace it, or --name to pack beside it."
             )
-        return set() if changed else self.packed & set(wanted)
+        self.packed = set() if changed else self.packed & set(wanted)
 
     def mark_unfinished(self) -> None:
         """Keep readers away while the shards and the tables disagree."""
@@ -56,6 +61,9 @@ class Output:
         rows = [vars(each) | {"split": split_of(name), "shard": name} for name, entries in shards for each in entries]
         return pd.DataFrame(rows, columns=CLIPS.names)
 
+    def durations(self) -> dict[str, float]:
+        return {entry.video_id: entry.duration for entries in self.store.shards.values() for entry in entries}
+
     def save(self, manifest: Manifest, sampling: Sampling, missing: dict[Video, str], packed: bool) -> bool:
         """Write the tables, without the missing videos, and say whether anything changed."""
         splits = {split: self._describe(manifest, split, missing) for split in manifest.splits}
@@ -66,6 +74,7 @@ class Output:
             "sampling": asdict(sampling),
             "packed": packed,
             "splits": splits,
+            **self.notes,
         }
         tables = {
             name: table.loc[[video not in missing for video in zip(table["split"], table["video_id"])]]

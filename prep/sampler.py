@@ -1,5 +1,6 @@
 """The one sampler: from a video file or a folder of frames to clips."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,10 +8,12 @@ import numpy as np
 
 from ..common.errors import UserError
 from .decode import sample_file
-from .frame_folder import sample_folder
+from .frame_folder import Media, sample_folder
+from .picture import Unreadable
 from .timeline import Timeline
 
 MAX_FRAMES = 1000  # a sample numbers its frames in three digits
+MAX_FRAME_RATE = 30
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,8 @@ class Sampling:
     frames: int = 32  # equal segments a clip
     jitter: int = 3  # frames packed a segment, in a training split
     frame_rate: float | None = None  # of folders of frames
+    window: float | None = None  # the longest clip in seconds, where long videos are cut into several
+    events: int | None = None  # events a clip, which share its frames equally
 
     def __post_init__(self) -> None:
         if self.jitter < 1 or self.jitter % 2 == 0:
@@ -27,35 +32,63 @@ class Sampling:
         if self.frame_rate is not None and not 0 < self.frame_rate < np.inf:
             raise UserError(f"--frame-rate is {self.frame_rate}. Give the frames a second, above zero.")
 
+        if self.window is not None and not self.frames / MAX_FRAME_RATE <= self.window < np.inf:
+            raise UserError(f"A window of {self.window:g} s cannot hold {self.frames} frames. Make it longer.")
+        if self.events and (self.window or self.frames % self.events):
+            raise UserError(
+                f"A clip is {self.events} events. Leave out --window, and make --frames a multiple of that."
+            )
+
     def choices(self, split: str) -> int:
         """How many frames a segment holds in this split."""
         return self.jitter if split == "train" else 1
 
 
 @dataclass(frozen=True)
+class Cut:
+    """How one video is cut into clips, and where their frames fall."""
+
+    count: int  # frames a clip
+    window: float | None = None
+    events: tuple[tuple[float, float], ...] = ()
+    slots: int = 1  # events a clip
+
+    def parts(self, timeline: Timeline) -> np.ndarray:
+        """Each clip's spans [C,slots,2], which share its frames. A short last clip repeats its last event."""
+        first, end = timeline.times[0], timeline.end
+        if not self.events:
+            edges = np.linspace(first, end, 1 + max(1, math.ceil((end - first) / (self.window or np.inf) - 1e-3)))
+            return np.stack([edges[:-1], edges[1:]], 1)[:, None]
+        if self.events[-1][0] >= end:
+            raise Unreadable(f"it ends at {end:.1f} s, before its event at {self.events[-1][0]:g} s")
+        padded = [*self.events, *self.events[-1:] * (-len(self.events) % self.slots)]
+        return np.minimum(padded, end).reshape(-1, self.slots, 2)
+
+    def choose(self, timeline: Timeline) -> np.ndarray:
+        """[C,count]: the frames on screen at the centres of equal segments."""
+        starts, ends = np.moveaxis(self.parts(timeline), -1, 0)[..., None]
+        each = self.count // self.slots
+        return timeline.showing(starts + (ends - starts) * (np.arange(each) + 0.5) / each).reshape(-1, self.count)
+
+
+@dataclass(frozen=True)
 class Clip:
     start: float
     end: float
+    duration: float  # of its video
     times: list[float]
     jpegs: list[bytes]
 
 
-def sample_clips(media: Path, count: int, frame_rate: float | None = None) -> list[Clip]:
-    """Take the frames on screen at the centres of `count` equal segments."""
-
-    def spans(timeline: Timeline) -> np.ndarray:
-        return np.array([[timeline.times[0], timeline.end]])
-
-    def choose(timeline: Timeline) -> np.ndarray:
-        starts, ends = spans(timeline).T[..., None]
-        return timeline.showing(starts + (ends - starts) * (np.arange(count) + 0.5) / count)
-
-    if media.is_dir():
-        assert frame_rate, "the caller settles the rate of frame folders"
-        timeline, jpegs = sample_folder(media, frame_rate, choose)
+def sample_clips(media: Media, cut: Cut, frame_rate: float | None = None) -> list[Clip]:
+    if isinstance(media, Path) and not media.is_dir():
+        timeline, jpegs = sample_file(media, cut.choose)
+    elif frame_rate:
+        timeline, jpegs = sample_folder(media, frame_rate, cut.choose)
     else:
-        timeline, jpegs = sample_file(media, choose)
+        raise Unreadable("it is a folder of frames, whose rate is not known")
+    times, duration = timeline.times.round(3), round(float(timeline.end), 3)
     return [
-        Clip(start, end, timeline.times[indices].round(3).tolist(), [jpegs[index] for index in indices])
-        for (start, end), indices in zip(spans(timeline).round(3).tolist(), choose(timeline))
+        Clip(float(parts.min()), float(parts.max()), duration, times[indices].tolist(), [jpegs[i] for i in indices])
+        for parts, indices in zip(cut.parts(timeline).round(3), cut.choose(timeline))
     ]

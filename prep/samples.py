@@ -23,17 +23,22 @@ class Entry:
     video_id: str
     start: float
     end: float
+    duration: float  # of the video
     source: str  # the media's fingerprint
     crc32: int  # of the whole sample
     offset: int
     size: int
 
 
-def encode_sample(video_id: str, source: str, clip: Clip) -> bytes:
+def encode_samples(video_id: str, source: str, clips: list[Clip]) -> bytes:
+    return b"".join(_encode_sample(video_id, source, number, clip, len(clips)) for number, clip in enumerate(clips))
+
+
+def _encode_sample(video_id: str, source: str, number: int, clip: Clip, clips: int) -> bytes:
     # WebDataset cuts a name at its first dot, and one tar header holds only 100 bytes of it.
-    key = f"{re.sub(r'[^A-Za-z0-9_]', '_', video_id)[:60]}-{digest(video_id, clip.start, clip.end)}"
+    key = f"{re.sub(r'[^A-Za-z0-9_]', '_', video_id)[:60]}-{digest(video_id)}-{number}"
     about = {"video_id": video_id, "start": clip.start, "end": clip.end, "times": clip.times}
-    about |= {"source": source, "frames_crc32": _checksum(clip.jpegs)}
+    about |= {"duration": clip.duration, "clips": clips, "source": source, "frames_crc32": _checksum(clip.jpegs)}
     files = {"json": json.dumps(about).encode()} | {f"{n:03}.jpg": jpeg for n, jpeg in enumerate(clip.jpegs)}
     parts = []
     for suffix, content in files.items():
@@ -50,8 +55,8 @@ def decode_sample(sample: bytes) -> tuple[list[float], list[memoryview]]:
 
 
 def index_samples(tar: bytes) -> list[Entry]:
-    """The samples in a shard or a piece of one, as far as they are intact."""
-    entries, offset, members = [], 0, _members(tar)
+    """The samples in a shard or a piece of one, up to the last video whose clips are all intact."""
+    entries, whole, offset, members = [], 0, 0, _members(tar)
     try:
         for content, _ in members:
             about = json.loads(bytes(content))
@@ -59,12 +64,13 @@ def index_samples(tar: bytes) -> list[Entry]:
             if ends[-1] > len(tar) or _checksum(jpegs) != about["frames_crc32"]:
                 break
             crc32 = zlib_ng.crc32(memoryview(tar)[offset : ends[-1]])
-            described = (about[name] for name in ("video_id", "start", "end", "source"))
+            described = (about[name] for name in ("video_id", "start", "end", "duration", "source"))
             entries.append(Entry(*described, crc32=crc32, offset=offset, size=ends[-1] - offset))
             offset = ends[-1]
+            whole = len(entries) if len(entries) - whole == about["clips"] else whole
     except (ValueError, KeyError, TypeError, RuntimeError):
         pass  # the damage starts here
-    return entries
+    return entries[:whole]
 
 
 def _members(tar: bytes) -> Iterator[tuple[memoryview, int]]:

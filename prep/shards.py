@@ -5,6 +5,7 @@ Shards are joined from pieces and split back into them, so no change of plan dec
 """
 
 import json
+from collections.abc import Collection, Iterator
 from dataclasses import asdict, replace
 from itertools import groupby
 from pathlib import Path
@@ -39,6 +40,15 @@ class ShardStore:
     def is_whole(self, shard: str) -> bool:
         size = sum(entry.size for entry in self.shards[shard]) + len(END_OF_TAR)
         return (self.folder / shard).stat().st_size == size
+
+    def first_samples(self, videos: Collection[Video]) -> Iterator[tuple[Entry, bytes]]:
+        """The first clip of each of these videos that is in a shard."""
+        for shard, entries in sorted(self.shards.items()):
+            with (self.folder / shard).open("rb") as tar:
+                for video_id, (first, *_) in groupby(entries, lambda entry: entry.video_id):
+                    if (split_of(shard), video_id) in videos:
+                        tar.seek(first.offset)
+                        yield first, tar.read(first.size)
 
     def add(self, video: Video, samples: bytes) -> None:
         write_atomic(self._piece(video), samples)

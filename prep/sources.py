@@ -11,7 +11,7 @@ from ..common.errors import UserError
 from ..common.files import exclusive
 from ..manifests.benchmarks import Benchmark
 from ..manifests.records import Record
-from ..manifests.splits import find_file, read_benchmark, read_custom
+from ..manifests.splits import default_splits, find_files, read_benchmark, read_custom
 from .download import download, file_name, is_archive, remote_size, unpack
 
 
@@ -22,7 +22,7 @@ def gather_records(benchmark: Benchmark, location: Path, splits: list[str], fetc
     if benchmark.splits:
         if unknown := set(splits) - benchmark.splits.keys():
             raise UserError(f"{benchmark.title} has no split {min(unknown)}, only {', '.join(benchmark.splits)}.")
-        wanted = splits or [split for split in ("train", "val") if split in benchmark.splits]
+        wanted = splits or default_splits(benchmark)
         if fetch:
             _download_annotations(benchmark, location, wanted)
         records, notes = read_benchmark(benchmark, location, wanted), []
@@ -32,16 +32,19 @@ def gather_records(benchmark: Benchmark, location: Path, splits: list[str], fetc
         say(f"Note: {note}.")
 
     present = {record.split for record in records}
-    if absent := [split for split in splits if split not in present] or ([] if present else ["val"]):
+    if absent := [split for split in splits if split not in present] or (
+        [] if present else default_splits(benchmark)[-1:]
+    ):
         source = benchmark.splits.get(absent[0])
-        usual = f"{source.files[0]} or " if source else ""
-        raise UserError(f"{location} has no {absent[0]} annotations. Add them, as {usual}{absent[0]}.jsonl.")
+        usual = f", as {source.files[0]}" if source else ""
+        gated = f" They are gated: apply at {benchmark.videos.form}" if source and not source.urls else ""
+        raise UserError(f"{location} has no {absent[0]} annotations. Add them{usual}.{gated}")
     return [record for record in records if not splits or record.split in splits]
 
 
 def _download_annotations(benchmark: Benchmark, folder: Path, splits: list[str]) -> None:
     for split in splits:
-        if find_file(benchmark, folder, split):
+        if find_files(benchmark, folder, split):
             continue
         try:
             with exclusive(folder):
@@ -49,7 +52,7 @@ def _download_annotations(benchmark: Benchmark, folder: Path, splits: list[str])
                     if is_archive(path := download(url, folder)):
                         unpack(path, folder)
         except UserError as error:
-            here = [f"--split {other}" for other in splits if find_file(benchmark, folder, other)]
+            here = [f"--split {other}" for other in splits if find_files(benchmark, folder, other)]
             raise UserError(f"{error} {' '.join(here)} would use what is here." if here else str(error)) from None
 
 
@@ -76,13 +79,13 @@ def _ask(benchmark: Benchmark, url: str, folder: Path, yes: bool) -> None:
     amount = f"{decimal(size)}, and as much again unpacked" if size else "of a size that the server did not tell"
     free = decimal(shutil.disk_usage(folder.resolve().parent).free)
     say(f"The {benchmark.title} videos at {url} are {amount}. {free} are free.")
-    if not (yes or (messages.is_terminal and _confirmed())):
+    if not agreed(yes):
         raise UserError(f"There are no videos in {folder}. Pass --yes to download them, or --videos DIR.")
 
 
-def _confirmed() -> bool:
+def agreed(yes: bool) -> bool:
     try:
-        return Confirm.ask("Download them?", console=messages, default=False)
+        return yes or (messages.is_terminal and Confirm.ask("Download them?", console=messages, default=False))
     except EOFError:
         return False
 
@@ -94,4 +97,5 @@ def where_to_get_videos(benchmark: Benchmark, folder: Path) -> str:
             f"Unpack them anywhere under {folder} (as in {benchmark.videos.layout}), or pass --videos DIR. "
             "Then run the same command."
         )
-    return f"None of the annotated videos is under {folder}. Put them there, or pass --videos DIR."
+    fetch = ", or --yes to fetch them from YouTube" if benchmark.videos.youtube else ""
+    return f"None of the annotated videos is under {folder}. Put them there, or pass --videos DIR{fetch}."

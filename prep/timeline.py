@@ -7,6 +7,7 @@ from pathlib import Path
 import av
 import numpy as np
 from av.container import InputContainer
+from av.error import FFmpegError
 from av.stream import Discard, Disposition
 
 from .picture import DECODER_OPTIONS, Unreadable
@@ -78,6 +79,16 @@ def open_video(path: Path) -> tuple[InputContainer, av.VideoStream]:
     stream.codec_context.thread_count = 1  # there is a process a core already
     stream.codec_context.options = dict(DECODER_OPTIONS)
     return container, stream
+
+
+def stated_duration(path: Path) -> float:
+    """From the header alone; 0 where it does not say."""
+    try:
+        container, _ = open_video(path)
+    except FFmpegError:
+        return 0.0
+    with container:
+        return (container.duration or 0) / av.time_base
 
 
 def scan(path: Path) -> Packets:

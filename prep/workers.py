@@ -9,8 +9,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+import loky
 from pebble import ProcessExpired, ProcessPool
 
+from .frame_folder import Media
 from .picture import Unreadable
 
 PATIENCE_SECONDS = 600.0
@@ -19,25 +21,36 @@ PATIENCE_SECONDS_A_MEGABYTE = 2.0
 
 class HasMedia(Protocol):
     @property
-    def media(self) -> Path: ...
+    def media(self) -> Media: ...
 
 
 Job = TypeVar("Job", bound=HasMedia)
 Result = TypeVar("Result")
 
 
+class Runner(Protocol):
+    """Yields each job with its result or its failure, as they finish."""
+
+    def __call__(
+        self, work: Callable[[Job], Result], jobs: Iterable[Job]
+    ) -> Iterator[tuple[Job, Result | Unreadable]]: ...
+
+
+def local_runner(workers: int | None = None) -> Runner:
+    return lambda work, jobs: run_jobs(work, jobs, workers or loky.cpu_count())
+
+
 def run_jobs(
     work: Callable[[Job], Result], jobs: Iterable[Job], workers: int
 ) -> Iterator[tuple[Job, Result | Unreadable]]:
-    """Yield each job with its result or its failure, as they finish. Few results wait in memory."""
+    """Few jobs are in flight, so few results wait in memory."""
     waiting = iter(jobs)
     running: dict[Future[Result], Job] = {}
     pool = ProcessPool(workers, initializer=_end_with_parent)
     try:
         while True:
             for job in islice(waiting, 2 * workers - len(running)):
-                patience = PATIENCE_SECONDS + PATIENCE_SECONDS_A_MEGABYTE * job.media.stat().st_size / 1e6
-                running[pool.schedule(work, [job], timeout=patience)] = job
+                running[pool.schedule(work, [job], timeout=patience(job))] = job
             if not running:
                 return
             for future in wait(running, return_when=FIRST_COMPLETED).done:
@@ -45,6 +58,11 @@ def run_jobs(
     finally:
         pool.stop()
         pool.join()
+
+
+def patience(job: HasMedia) -> float:
+    size = job.media.stat().st_size if isinstance(job.media, Path) and job.media.exists() else 0
+    return PATIENCE_SECONDS + PATIENCE_SECONDS_A_MEGABYTE * size / 1e6
 
 
 def _outcome(future: Future[Result]) -> Result | Unreadable:

@@ -2,7 +2,7 @@ import json
 
 import pytest
 from hypothesis import settings
-from support import SHARED, lacking, write_raw
+from support import SHARED, lacking, write_events, write_raw
 
 from prvr import UserError
 from prvr.prep import prepare
@@ -95,3 +95,19 @@ def small_blocks():
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(scores.TILE_FRAMES, "cpu", 12)
         yield
+
+
+@pytest.fixture(scope="session")
+def event_shards(tmp_path_factory):
+    """Videos of one to seven events."""
+    return prepare(
+        "custom", tmp_path_factory.mktemp("shards"), name="events", **write_events(tmp_path_factory.mktemp("raw"))
+    )
+
+
+@pytest.fixture(scope="session")
+def srl_run(tmp_path_factory, event_shards, backbone):
+    from prvr.train import train
+
+    settings = {"epochs": 2, "batch_size": 3, "lr": 3e-3, "lora_rank": 4, "contextualizer": 1}
+    return train(event_shards, tmp_path_factory.mktemp("runs") / "srl", backbone=backbone, **settings)

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,7 @@ import simplejpeg
 from hypothesis import strategies as st
 
 from prvr.cache.contents import Cache, Clips, Queries
+from prvr.manifests.events import Event, parse_roles
 from prvr.model import Adapter, ModelSpec, Scoring
 
 ROOT = Path(__file__).parent.parent
@@ -86,6 +88,39 @@ def write_raw(folder, train=10, val=5):
         split = "train" if number < train else "val"
         rows += [(f"v{number}", f"wave {number} part {n}", n, n + 2, split) for n in range(1 + number % 3)]
     return {"videos": folder / "videos", "annotations": write_csv(folder / "queries.csv", rows), "frames": 4}
+
+
+VERBS = {"push": "pusher", "pull": "puller", "lift": "lifter", "drop": "dropper", "roll": "roller", "hit": "hitter"}
+
+
+def write_events(folder):
+    """Seven training and three val videos, with an event every half second."""
+    rows = []
+    for number, events in enumerate([5, 7, 1, 3, 5, 2, 5, 5, 7, 2]):
+        write_video(folder / "videos" / f"e{number}.mp4", seed=number)
+        for event in range(events):
+            verb = list(VERBS)[(number + event // 2) % 6]
+            row = {"video": f"e{number}", "start": event / 2, "end": event / 2 + 0.5, "verb": verb}
+            rows.append(
+                row
+                | {
+                    "roles": {VERBS[verb]: f"wave {number % 3}", "scene": "sea"},
+                    "split": "val" if number > 6 else "train",
+                }
+            )
+    return {"videos": folder / "videos", "annotations": write_jsonl(folder / "events.jsonl", rows[::-1])}
+
+
+def vidsitu_events():
+    """The 6,120 real events, from a third party's flat rendering of them, by (clip, Ev1 to Ev5)."""
+    with (SHARED / "annotations/vidsitu/vidsituSFT_eval.csv").open(encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    events = {}
+    for row in rows:
+        verb, *parts = re.split(r", (?=Arg[\dM] \(|Scene of the Event:)", row["ground_truths"])
+        phrases = dict(re.fullmatch(r"(Scene of the Event|Arg.*?\)):(.*)", part).groups() for part in parts)
+        events[tuple(row["index"].rsplit("-", 1))] = Event(verb.removeprefix("verb:"), parse_roles(phrases))
+    return events
 
 
 def random_cache(seed, videos=7, frames=5, width=8, queries=20, most_clips=1, scoring=None):

@@ -37,7 +37,7 @@ def test_three_lines_on_a_miniature_tvr(backbone, monkeypatch, capsys):
     assert "plain CLIP" in shown and "within the video" in shown
     assert "runs/tvr, epoch" in shown and "NOT the published 2,179 videos" in shown
     run = json.loads(Path("runs/tvr/run.json").read_text())
-    assert (run["training"]["lr"], run["training"]["epochs"], run["spec"]["frames"]) == (1e-3, 10, 32)
+    assert (run["settings"]["lr"], run["settings"]["epochs"], run["spec"]["frames"]) == (1e-3, 10, 32)
 
     shutil.rmtree("shards"), shutil.rmtree("data"), shutil.rmtree("runs")
     assert command("prvr-eval retrieval --cache feats.h5 --json") == 0

@@ -14,8 +14,7 @@ from ..eval.comparison import compare
 from ..model.run import RUNS
 from ..prep.dataset import Dataset
 from .config import write_assignment
-from .job import train
-from .plan import make_plan
+from .job import plan_for, train
 from .presets import ABLATIONS
 
 
@@ -32,7 +31,9 @@ def ablation_cells(name: str, shards: str | Path, out: str | Path | None, settin
         raise UserError(f"There is no ablation '{name}'. Choose from: {', '.join(ABLATIONS)}.")
     dataset, cells = Dataset(shards), []
     for label, varied in ABLATIONS[name].items():
-        plan = make_plan(dataset, settings | varied)
+        plan, _ = plan_for([dataset], settings | varied)
+        if plan.recipe != "ita":
+            raise UserError("--ablate runs the ITA paper's sets. For srl-clip's, change a setting with --set.")
         words = [f"{key}-{value}" for key, value in plan.changes.items() if key in varied] or ["default"]
         slug = re.sub(r"[^\w.]+", "-", "-".join(words)).strip("-").lower()
         folder = f"{slug}-seed{plan.training.seed}-{digest(plan.changes)[:6]}"

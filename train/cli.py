@@ -1,7 +1,8 @@
 """prvr-train"""
 
+import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -17,9 +18,14 @@ app = new_app()
 
 @app.command(no_args_is_help=True)
 def train(
-    shards: Annotated[Path, Option(help="A dataset folder from prvr-prep.")],
+    shards: Annotated[
+        list[str] | None, Option(metavar="PATH", help="A dataset folder or address. Repeat it for joint srl-clip.")
+    ] = None,
     out: Annotated[Path | None, Option(help="The run folder. [default: runs/NAME]")] = None,
-    recipe: Annotated[str | None, Option(help="The method: ita.")] = None,
+    recipe: Annotated[str | None, Option(help="ita, srl-clip or situations. [default: what suits the data]")] = None,
+    init: Annotated[str | None, Option(metavar="RUN", help="Train on top of this SRL-CLIP run.")] = None,
+    cache: Annotated[Path | None, Option(help="situations: the cache to train on.")] = None,
+    val_cache: Annotated[Path | None, Option(help="situations: the cache to validate on.")] = None,
     preset: Annotated[str | None, Option(help="paper, authors or small. [default: paper]")] = None,
     backbone: Backbone = None,
     epochs: Annotated[int | None, Option(help="[default: the paper's]")] = None,
@@ -40,25 +46,36 @@ def train(
     """Adapt CLIP to a dataset. The same command continues an interrupted run."""
     flags = {"recipe": recipe, "preset": preset, "backbone": backbone, "epochs": epochs, "batch_size": batch_size}
     settings = read_config(config) if config else {}
-    settings |= {name: value for name, value in (flags | {"lr": lr, "seed": seed}).items() if value is not None}
+    settings |= {
+        name: value for name, value in (flags | {"lr": lr, "seed": seed, "init": init}).items() if value is not None
+    }
     for assignment in assignments or []:
         settings |= parse_assignment(assignment)
-    if misplaced := settings.keys() & {"shards", "out", "device", "precision", "loss", "name"}:
+    if misplaced := settings.keys() & {"shards", "out", "device", "precision", "loss", "name", "cache", "val_cache"}:
         raise UserError(f"'{min(misplaced)}' is not a setting. See prvr-train --help.")
     if print_commands and not ablation:
         raise UserError("--print-commands goes with --ablate.")
+    on_caches = not shards and cache and val_cache and settings.pop("recipe", "situations") == "situations"
+    if not on_caches and (not shards or cache or val_cache):
+        raise UserError("Give --shards; or for --recipe situations, --cache and --val-cache.")
+    leads = os.environ.get("RANK", "0") == "0"  # under torchrun, every process gets here
+    if ablation and (len(shards or []) != 1 or "RANK" in os.environ):
+        raise UserError("--ablate takes one --shards, in one process. --print-commands spreads it over a job array.")
 
     from ..eval.tables import comparison_table
     from .ablations import ablate, ablation_commands
-    from .job import train
+    from .job import train, train_situations
     from .summary import summary_table
 
-    if ablation and print_commands:
-        show("\n".join(ablation_commands(ablation, shards, out, settings, device=device, precision=precision)))
-    elif ablation:
-        comparison_table(ablate(ablation, shards, out, device=device, precision=precision, **settings)).show()
-    else:
-        summary_table(train(shards, out, device=device, precision=precision, **settings)).show()
+    where: dict[str, Any] = {"device": device, "precision": precision}
+    if cache and val_cache:
+        summary_table(train_situations(cache, val_cache, out, device=device, **settings)).show()
+    elif shards and ablation and print_commands:
+        show("\n".join(ablation_commands(ablation, shards[0], out, settings, **where)))
+    elif shards and ablation:
+        comparison_table(ablate(ablation, shards[0], out, **where, **settings)).show()
+    elif shards and (folder := train(shards, out, **where, **settings)) and leads:
+        summary_table(folder).show()
 
 
 def main() -> None:

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from ..common.formats import Json
 
@@ -10,13 +10,12 @@ from ..common.formats import Json
 class Curves:
     writer: Any = None
 
-    def open(self, run: Path, step: int) -> Self:
+    def open(self, run: Path, step: int) -> None:
         if find_spec("tensorboard"):
             from torch.utils.tensorboard import SummaryWriter
 
             # A killed run may have drawn steps past its last save.
             self.writer = SummaryWriter(run / "tensorboard", purge_step=step + 1)
-        return self
 
     def add(self, group: str, step: int, values: Json) -> None:
         for name, value in values.items():

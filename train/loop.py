@@ -1,8 +1,11 @@
 """The training loop."""
 
 import math
+import signal
+import threading
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import torch
@@ -42,7 +45,7 @@ def make_optimizer(trained: dict[str, nn.Parameter], training: Training) -> torc
 class Trainer:
     def __init__(self, recipe: Recipe, training: Training, folder: Path, state: State) -> None:
         self.recipe, self.training, self.folder, self.state = recipe, training, folder, state
-        self.trained = recipe.trained()
+        self.world, self.trained, self.terminated = recipe.world, recipe.trained(), False
         if not self.trained:
             raise UserError("These settings leave nothing to train. Set lora_rank above 0.")
         self.optimizer = make_optimizer(self.trained, training)
@@ -59,13 +62,15 @@ class Trainer:
         if not state.history:
             state.baseline = recipe.baseline()
             state.history.append({"epoch": 0, **recipe.validate()})
-            scores = [f"{metrics[recipe.criterion]:.1f}" for metrics in (state.baseline, state.history[0])]
-            say(f"Plain CLIP: {recipe.criterion} {scores[0]}. Before training: {scores[1]}.")
-            self._save()
-        elif state.step:
+            for name, metrics in {"Plain CLIP": state.baseline, "Before training": state.history[0]}.items():
+                if metrics:
+                    say(f"{name}: {recipe.criterion} {metrics[recipe.criterion]:.1f}.")
+        else:
             say(f"Continuing after step {state.step:,} of {self.steps:,}.")
-        state.publish(self.folder, recipe.dump)
-        with closing(self.curves.open(self.folder, state.step)):
+        self._save(publish=True)
+        with closing(self.curves), self._stopping_gently():
+            if self.world.writes:
+                self.curves.open(self.folder, state.step)
             self.curves.add("val", state.step, state.history[0] if not state.step else {})
             for epoch in range(len(state.history), self.training.epochs + 1):
                 self._train_epoch(epoch)
@@ -75,6 +80,7 @@ class Trainer:
         for group in self.optimizer.param_groups:
             group["lr"] = self.training.lr * rate_factor(self.state.step, self.steps, self.training.warmup)
         self.scaler.scale(loss).backward()
+        self.world.sum_gradients(self.trained.values())
         self.scaler.unscale_(self.optimizer)
         nn.utils.clip_grad_norm_(self.trained.values(), self.training.max_grad_norm)
         self.scaler.step(self.optimizer)
@@ -93,6 +99,10 @@ class Trainer:
                 advance(1)
                 if self.state.step % CHECK_EVERY_STEPS == 0:
                     self._read_losses()
+                if self.world.any(self.terminated):
+                    self._save()
+                    say(f"Told to stop. Saved step {self.state.step:,}; the same command continues from it.")
+                    raise SystemExit(128 + signal.SIGTERM)
                 if time.monotonic() - self.saved_at > SAVE_EVERY_SECONDS:
                     self._save()
         self._read_losses()
@@ -105,10 +115,10 @@ class Trainer:
         self.curves.add("val", state.step, metrics)
         state.epoch_loss = state.epoch_seconds = 0.0
         state.tensors["last"] = snapshot(self.trained)
-        if not state.best_epoch or metrics[recipe.criterion] > state.history[state.best_epoch][recipe.criterion]:
+        best = state.history[state.best_epoch][recipe.criterion]
+        if recipe.keeps_last or not state.best_epoch or metrics[recipe.criterion] > best:
             state.best_epoch, state.tensors["best"] = epoch, state.tensors["last"]
-        self._save()
-        state.publish(self.folder, recipe.dump)
+        self._save(publish=True)
         score = f"{recipe.criterion} {metrics[recipe.criterion]:.1f}"
         say(f"Epoch {epoch} of {self.training.epochs}: loss {loss:.3f}, {score}, {seconds:.0f} s.")
 
@@ -129,13 +139,29 @@ class Trainer:
                 "epoch's adapter. Train into another --out with a lower --lr."
             )
 
-    def _save(self) -> None:
+    @contextmanager
+    def _stopping_gently(self) -> Iterator[None]:
+        """A scheduler's SIGTERM lets the step under way finish, and be saved."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        before = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "terminated", True))
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGTERM, before)
+
+    def _save(self, publish: bool = False) -> None:
+        if not self.world.writes:
+            return
         self._read_losses()  # so that nothing unchecked is saved
         self.state.tensors["now"], self.state.scaler = snapshot(self.trained), self.scaler.state_dict()
         stepped = {name: self.optimizer.state[p] for name, p in self.trained.items() if p in self.optimizer.state}
         for key in ADAM_STATE:
             self.state.tensors[key] = {name: adam[key].cpu().numpy() for name, adam in stepped.items()}
         self.state.save(self.folder)
+        if publish:
+            self.state.publish(self.folder, self.recipe.dump)
         self.saved_at = time.monotonic()
 
     def _restore(self) -> None:

@@ -1,21 +1,21 @@
 """What a run is to do. Users give flat settings; each goes to the dataclass that owns it."""
 
-import contextlib
-import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, fields, replace
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, with_config
 
 from ..common.errors import UserError
-from ..common.formats import Json, digest
+from ..common.formats import Json
 from ..common.settings import STRICT, checked
-from ..manifests.benchmarks import load_benchmark
+from ..manifests.benchmarks import Benchmark
 from ..model.backbone import resolve_backbone
+from ..model.situations import HeadSpec
 from ..model.spec import ModelSpec, Scoring
-from ..prep.dataset import Dataset
-from .presets import preset_settings
+from .presets import RECIPE_DEFAULTS, preset_settings
+
+Part = TypeVar("Part")
 
 
 @with_config(STRICT)
@@ -29,27 +29,57 @@ class Training:
     weight_decay: NonNegativeFloat = 0.01
     max_grad_norm: PositiveFloat = 1.0
     drop_last: bool = False
+
+
+@with_config(STRICT)
+@dataclass(frozen=True)
+class ITASettings:
     segments: Literal["whole", "authors"] = "whole"
 
 
-NOT_SETTINGS = {"frames", "scoring"}  # the shards decide the first; the second is its own fields
-OWNERS = {
-    each.name: kind for kind in (ModelSpec, Scoring, Training) for each in fields(kind) if each.name not in NOT_SETTINGS
+@with_config(STRICT)
+@dataclass(frozen=True)
+class SRLSettings:
+    # The four losses' weights: of mean frames (clip) and of the contextualizer's tokens (vc).
+    clip_event: NonNegativeFloat = 1.0
+    vc_event: NonNegativeFloat = 1.0
+    clip_video: NonNegativeFloat = 0.25
+    vc_video: NonNegativeFloat = 0.25
+    negatives: NonNegativeInt = 4  # an event, in each step
+    negative_pool: PositiveInt = 8  # an event, over the whole run
+    data_share: Annotated[float, Field(gt=0, le=1)] = 1.0
+    own_prompts: bool = True  # whether an event's `prompt` overrides the template
+
+
+PARTS = {
+    "ita": (ModelSpec, Scoring, Training, ITASettings),
+    "srl-clip": (ModelSpec, Scoring, Training, SRLSettings),
+    "situations": (HeadSpec, Training),
 }
+NOT_SETTINGS = {"frames", "event_frames", "scoring", "base"}  # the data and --init decide these
 
 
 @dataclass(frozen=True)
 class Plan:
     recipe: str
-    spec: ModelSpec
-    training: Training
-    loss: str | None  # the user's own
     dataset: str
-    changes: Json  # to the dataset's default settings, but for the seed: what runs share that differ only by luck
+    settings: Json
+    defaults: Json  # for this recipe and dataset
 
-    def settings(self) -> Json:
-        values = asdict(self.spec) | asdict(self.spec.scoring) | asdict(self.training)
-        return {name: values[name] for name in OWNERS} | {"recipe": self.recipe, "loss": self.loss}
+    def part(self, kind: type[Part], **more: Any) -> Part:
+        return checked(kind, _owned(kind, self.settings) | more)
+
+    @property
+    def training(self) -> Training:
+        return self.part(Training)
+
+    @property
+    def changes(self) -> Json:
+        """What runs have in common that differ only by their luck."""
+        return {name: v for name, v in self.settings.items() if v != self.defaults.get(name) and name != "seed"}
+
+    def spec(self, **from_data: Any) -> ModelSpec:
+        return self.part(ModelSpec, scoring=self.part(Scoring), **from_data)
 
     def origin(self, epoch: int) -> Json:
         """What an adapter records of its training."""
@@ -57,34 +87,29 @@ class Plan:
         return run | {"seed": self.training.seed, "epoch": epoch, "epochs": self.training.epochs}
 
 
-def make_plan(dataset: Dataset, settings: Mapping[str, Any], loss: Callable[..., Any] | None = None) -> Plan:
-    """The user's settings win over their preset's, and those over the dataset's."""
-    given, frames = dict(settings), dataset.sampling.frames
-    recipe, preset = given.pop("recipe", "ita"), preset_settings(given.pop("preset", "paper"), frames)
-    if recipe != "ita":
-        raise UserError(f"There is no recipe '{recipe}'. Choose from: ita.")
-    if unknown := given.keys() - OWNERS.keys():
-        raise UserError(f"There is no setting '{min(unknown)}'. Choose from: preset, {', '.join(OWNERS)}.")
-    defaults = load_benchmark(dataset.info["benchmark"]).training
-    usual = Plan(recipe, *_share_out(defaults, frames), None, dataset.name, {}).settings()
-    plan = Plan(recipe, *_share_out(defaults | preset | given, frames), _name(loss), dataset.name, {})
-    changes = {name: value for name, value in plan.settings().items() if value != usual[name] and name != "seed"}
-    return replace(plan, changes=changes)
+def make_plan(recipe: str, dataset: str, benchmark: Benchmark, frames: int, settings: Mapping[str, Any]) -> Plan:
+    """The user's settings win over their preset's, those over the dataset's, and those over the recipe's."""
+    if recipe not in PARTS:
+        raise UserError(f"There is no recipe '{recipe}'. Choose from: {', '.join(PARTS)}.")
+    if not benchmark.trainable:
+        raise UserError(f"{dataset} is {benchmark.title}, whose licence forbids training or tuning on it.")
+    given = dict(settings)
+    given = preset_settings(given.pop("preset", "paper"), frames) | given
+    defaults = RECIPE_DEFAULTS[recipe] | benchmark.training.get(recipe, {})
+    usual = _complete(recipe, defaults)
+    if unknown := given.keys() - usual.keys():
+        raise UserError(f"{recipe} has no setting '{min(unknown)}'. Choose from: preset, {', '.join(usual)}.")
+    if recipe == "srl-clip" and "lora_rank" in given:
+        given.setdefault("lora_alpha", given["lora_rank"] or 1)
+    return Plan(recipe, dataset, _complete(recipe, defaults | given), usual)
 
 
-def _share_out(values: Mapping[str, Any], frames: int) -> tuple[ModelSpec, Training]:
-    def owned_by(kind: type) -> Json:
-        return {name: value for name, value in values.items() if OWNERS[name] is kind}
+def _complete(recipe: str, values: Json) -> Json:
+    """Every setting of a recipe, checked, and in its one spelling."""
+    parts: list[Any] = [checked(kind, _owned(kind, values)) for kind in PARTS[recipe]]
+    every = {name: value for part in parts for name, value in asdict(part).items() if name not in NOT_SETTINGS}
+    return every | ({"backbone": resolve_backbone(every["backbone"])} if "backbone" in every else {})
 
-    spec = checked(ModelSpec, owned_by(ModelSpec) | {"frames": frames, "scoring": owned_by(Scoring)})
-    return replace(spec, backbone=resolve_backbone(spec.backbone)), checked(Training, owned_by(Training))
 
-
-def _name(loss: Callable[..., Any] | None) -> str | None:
-    """With a fingerprint of its source, so that an edited loss does not continue the old one's run."""
-    if loss is None:
-        return None
-    name = getattr(loss, "__name__", type(loss).__name__)
-    with contextlib.suppress(OSError, TypeError):  # typed at a prompt, or not a plain function
-        name += f"@{digest(inspect.getsource(loss))[:6]}"
-    return name
+def _owned(kind: Any, values: Json) -> Json:
+    return {each.name: values[each.name] for each in fields(kind) if each.name in values}

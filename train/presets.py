@@ -6,6 +6,17 @@ from ..eval.grid import TEMPERATURES, THRESHOLDS, TOP_KS
 
 LORA_ALONE = {"groups": [], "frame_embedding": False, "global_attention": False}
 
+# Where a recipe differs from the settings' own defaults, which are ITA's.
+RECIPE_DEFAULTS: dict[str, Json] = {
+    "ita": {},
+    "srl-clip": {
+        **LORA_ALONE,
+        **{"lora_rank": 64, "lora_alpha": 64, "lora_towers": ["image"], "lora_layers": ["q", "k", "v"]},
+        **{"contextualizer": 6, "max_tokens": 77, "top_k": 1, "lr": 1e-6, "batch_size": 20, "epochs": 40},
+    },
+    "situations": {"lr": 1e-4, "batch_size": 16, "epochs": 15, "weight_decay": 0},
+}
+
 
 def preset_settings(name: str, frames: int) -> Json:
     presets = {

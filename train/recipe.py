@@ -1,19 +1,35 @@
-"""What the loop needs of a method."""
+"""What the loop needs of a method, and what the methods that adapt CLIP share."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Protocol
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
+from ..cache.contents import Cache, Clips
+from ..cache.encode import cache_of, clip_batches, encode_clips
+from ..common.console import progress, say
 from ..common.formats import Json
-from ..model.adapter import Tensors
+from ..model.adapter import Adapter, Tensors
+from ..model.clip import VideoCLIP
+from ..model.flops import describe_flops
+from ..model.merge import BASE
 from ..model.runtime import Runtime
+from ..model.spec import plain_clip
+from ..prep.dataset import Split
+from .plan import Plan
+from .world import World
 
 
 class Recipe(Protocol):
     runtime: Runtime
+    world: World
     steps_an_epoch: int
-    criterion: str  # the validation metric that picks the best epoch
+    criterion: str  # the validation metric to watch
+    keeps_last: bool  # whether the last epoch is the result, not the best by the criterion
+    weights: str | None  # a fingerprint of what is frozen
 
     def trained(self) -> dict[str, nn.Parameter]: ...
 
@@ -24,9 +40,66 @@ class Recipe(Protocol):
     def validate(self) -> Json: ...
 
     def baseline(self) -> Json:
-        """What `validate` gives for plain CLIP."""
+        """What `validate` gives for plain CLIP, if that can do the task."""
         ...
 
     def dump(self, tensors: Tensors, epoch: int) -> bytes:
         """The file that holds these trained tensors."""
         ...
+
+
+class CLIPRecipe:
+    criterion = "SumR"
+
+    def __init__(
+        self, plan: Plan, val: Split, runtime: Runtime, world: World, base: Adapter | None, **from_data: int | None
+    ) -> None:
+        self.plan, self.training, self.val, self.runtime, self.world = plan, plan.training, val, runtime, world
+        tensors = base.tensors.items() if base else ()
+        self.frozen = {BASE + name: tensor for name, tensor in tensors if not name.startswith("contextualizer.")}
+        self.model = VideoCLIP(plan.spec(base=base and base.spec, **from_data), self.frozen).place(runtime)
+        self.weights: str | None = self.model.weights
+        self.origin: Json = {}
+        if base:
+            base.refuse_other_weights(self.model.weights)
+        if self.model.spec.frames:
+            say(describe_flops(self.model))
+
+    def score(self, cache: Cache) -> Json:
+        raise NotImplementedError
+
+    def expect(self, *trained_on: Split) -> None:
+        """Get ready for as much work as these splits are, and note how their frames are spaced."""
+        frames = [len(split.clips) * split.dataset.sampling.frames for split in (self.val, *trained_on)]
+        passes = self.training.epochs * (frames[0] + 2 * sum(frames[1:])) // self.world.size
+        self.runtime.compile_if_worthwhile(self.model.image, passes)
+        seconds = (trained_on[0].clips["end"] - trained_on[0].clips["start"]).median()
+        self.origin["frame_rate"] = trained_on[0].dataset.sampling.frames / float(seconds)
+
+    def trained(self) -> dict[str, nn.Parameter]:
+        return self.model.trained()
+
+    def validate(self) -> Json:
+        return self.score(self._encode_val(self.model))
+
+    def baseline(self) -> Json:
+        return self.score(self._encode_val(VideoCLIP(plain_clip(self.model.spec.backbone)).place(self.runtime)))
+
+    def dump(self, tensors: Tensors, epoch: int) -> bytes:
+        origin = self.plan.origin(epoch) | self.origin
+        return Adapter(self.model.spec, self.frozen | tensors, self.model.weights, origin).dumps()
+
+    def nothing(self, *shape: int) -> Tensor:
+        """The embeddings of an empty share of a batch, which a backward pass can still reach."""
+        return torch.zeros(0, *shape, self.model.width, device=self.runtime.device, requires_grad=True)
+
+    def _encode_val(self, model: VideoCLIP) -> Cache:
+        """With the very numbers that `build_cache` would write, however many ranks share the batches."""
+        batches = clip_batches(self.val)
+        mine, parts = [batches[number] for number in self.world.shares(np.arange(len(batches)))[self.world.rank]], []
+        with progress("Validating", sum(map(len, mine))) as advance:
+            for part in encode_clips(model, self.val, mine):
+                parts.append(part)
+                advance(len(part.video))
+        clips = Clips.joined([part for each in self.world.collect(parts) for part in each])
+        return replace(cache_of(model, self.val, Adapter(model.spec)), clips=clips)

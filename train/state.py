@@ -48,11 +48,12 @@ class State:
         if self.best_epoch:
             write_atomic(folder / BEST, dump(self.tensors["best"], self.best_epoch))
             write_atomic(folder / LAST, dump(self.tensors["last"], len(self.history) - 1))
-        lines = [{"model": "plain CLIP", **self.baseline}, *self.history]
+        lines = [{"model": "plain CLIP", **self.baseline}] if self.baseline else []
+        lines += [line | {"best": 0 < line["epoch"] == self.best_epoch} for line in self.history]
         write_atomic(folder / METRICS, "".join(json.dumps(line) + "\n" for line in lines))
 
 
 def read_metrics(folder: Path) -> list[Json]:
-    """Plain CLIP's metrics, then each epoch's from 0."""
+    """Plain CLIP's metrics if there are any, then each epoch's from 0."""
     path = folder / METRICS
     return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []

@@ -3,23 +3,24 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ..eval.tables import Table, retrieval_table
-from ..model.run import load_adapter, read_run
+from ..eval.tables import Table, events_table, retrieval_table, situations_table
+from ..model.run import read_run
 from ..prep.dataset import coverage
 from .state import read_metrics
 
+TABLES = {"ita": retrieval_table, "srl-clip": events_table, "situations": situations_table}
+
 
 def summary_table(folder: Path) -> Table:
-    plain, *epochs = read_metrics(folder)
-    data, best = (read_run(folder) or {})["validation"], load_adapter(folder)
-    trained = epochs[best.epoch or 0]
-    rows = {"plain CLIP": plain, "untrained": epochs[0], f"epoch {best.epoch} of {best.origin['epochs']}": trained}
-    table = retrieval_table(rows, str(folder))
-    gain = trained["SumR"] - plain["SumR"]
-    verdict = (
-        f"The trained model is ahead by {gain:.1f} SumR. prvr-eval compare tells whether that is more than luck."
-        if gain > 0
-        else f"Plain CLIP is ahead by {abs(gain):.1f} SumR on this data. To use it, pass --shards without --run."
-    )
-    scored = f"Scored on {data['dataset']} ({data['protocol']}), {coverage(data)}."
-    return replace(table, notes=[*table.notes, scored, verdict])
+    run, lines = read_run(folder) or {}, read_metrics(folder)
+    trained = next(line for line in lines if line.get("best"))
+    rows = {line.get("model", "untrained"): line for line in lines if not line.get("epoch")}
+    table = TABLES[run["recipe"]](rows | {f"epoch {trained['epoch']} of {lines[-1]['epoch']}": trained}, str(folder))
+    data = run["validation"]
+    notes = [*table.notes, f"Scored on {data['dataset']} ({data['protocol']}), {coverage(data)}."]
+    if "plain CLIP" in rows and (gain := trained["SumR"] - rows["plain CLIP"]["SumR"]) > 0:
+        luck = " prvr-eval compare tells whether that is more than luck." * (run["recipe"] == "ita")
+        notes.append(f"The trained model is ahead by {gain:.1f} SumR.{luck}")
+    elif "plain CLIP" in rows:
+        notes.append("Training did not beat plain CLIP on this data. To use plain CLIP, pass --shards without --run.")
+    return replace(table, notes=notes)

@@ -13,10 +13,11 @@ NAMES = sorted(path.stem for path in FOLDER.glob("*.toml"))
 
 @dataclass(frozen=True)
 class SplitSource:
-    files: list[str]  # the annotation file's usual names, the best first
-    urls: list[str]
-    protocols: dict[str, list[int]]  # published protocol -> [videos, queries]
-    durations: str | None = None  # a CSV of video lengths, where the annotations give none
+    files: list[str]  # patterns of the annotation file's usual names, the best first
+    urls: list[str] = field(default_factory=list)  # none if it is gated
+    protocols: dict[str, list[int]] = field(default_factory=dict)  # published protocol -> [videos, queries]
+    companion: str | None = None  # a second file, for what the first leaves out
+    several: bool = False  # whether all files of a pattern are read
 
 
 @dataclass(frozen=True)
@@ -24,23 +25,27 @@ class VideoSource:
     layout: str = "ID.mp4"
     url: str | None = None
     form: str | None = None  # where to apply, if the videos are gated
+    youtube: str | None = None  # finds a YouTube id, a start and an end in a video's id
+    watch_url: str = "https://www.youtube.com/watch?v={id}"
 
 
 @dataclass(frozen=True)
 class Benchmark:
     name: str
     title: str
-    training: dict[str, Any]  # the paper's settings, where they depend on the dataset
+    training: dict[str, Any] = field(default_factory=dict)  # by recipe: the settings that depend on the dataset
     splits: dict[str, SplitSource] = field(default_factory=dict)
     videos: VideoSource = field(default_factory=VideoSource)
     sampling: dict[str, Any] = field(default_factory=dict)  # where it differs from prep's defaults
+    pooling: str | None = None  # how its protocol pools frames, if it says
+    trainable: bool = True
     id_prefix: str = ""  # some copies of the media have it in their names, and some do not
 
     def protocol(self, split: str, videos: int, queries: int) -> str:
         """Name what a split's scores can be compared with. Only the published counts earn a published name."""
-        if split not in self.splits:
+        published = self.splits[split].protocols if split in self.splits else {}
+        if not published:
             return f"{self.title} {split}"
-        published = self.splits[split].protocols
         for name, counts in published.items():
             if counts == [videos, queries]:
                 return f"{self.title} {name}"

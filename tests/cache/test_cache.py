@@ -22,7 +22,9 @@ def encoded(monkeypatch):
     """The size of each batch that is encoded, in batches of two clips."""
     sizes, embed = [], encode.embed_frames
     monkeypatch.setattr(encode, "FRAMES_A_BATCH", 8)
-    monkeypatch.setattr(encode, "embed_frames", lambda model, frames: sizes.append(len(frames)) or embed(model, frames))
+    monkeypatch.setattr(
+        encode, "embed_frames", lambda model, frames, present: sizes.append(len(frames)) or embed(model, frames)
+    )
     return sizes
 
 
@@ -103,10 +105,10 @@ def test_an_interrupted_build_continues(run, encoded, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         embed = encode.embed_frames
 
-        def interrupt(model, frames):
+        def interrupt(model, frames, present):
             if len(frames) == 1:
                 raise KeyboardInterrupt
-            return embed(model, frames)
+            return embed(model, frames, present)
 
         patch.setattr(encode, "embed_frames", interrupt)
         build_cache(run=run)

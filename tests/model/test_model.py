@@ -23,9 +23,9 @@ from prvr.model import (
     plain_clip,
     scores,
 )
+from prvr.model.adapter import snapshot
 from prvr.model.attention import GroupedAttention
 from prvr.model.backbone import resolve_backbone
-from prvr.model.lora import merge_lora
 from prvr.model.runtime import compile_tower
 
 FP32 = pick_runtime("cpu", "fp32")
@@ -82,19 +82,9 @@ def test_the_image_tower_compiles_whole_and_to_the_same_gradients(backbone):
     torch.testing.assert_close(gradients(model), expected)
 
 
-def test_merged_lora_equals_unmerged(backbone):
-    model = adapted(backbone)
-    before = model.encode_frames(FRAMES), model.encode_text([[1, 2, 3]])
-    merge_lora(model)
-    assert not any("lora" in name for name in model.state_dict())
-    torch.testing.assert_close(
-        (model.encode_frames(FRAMES), model.encode_text([[1, 2, 3]])), before, atol=1e-5, rtol=1e-4
-    )
-
-
 def test_an_adapter_reloads_on_its_own_backbone_only(backbone, make_backbone):
     model = adapted(backbone)
-    adapter = Adapter.loads(Adapter.of(model).dumps(), Path("adapter"))
+    adapter = Adapter.loads(Adapter(model.spec, snapshot(model.trained()), model.weights).dumps(), Path("adapter"))
     assert torch.equal(adapter.build().place(FP32).encode_frames(FRAMES), model.encode_frames(FRAMES))
     with pytest.raises(UserError, match="not those that this adapter"):
         replace(adapter, spec=replace(adapter.spec, backbone=make_backbone(seed=1))).build()

@@ -27,11 +27,14 @@ def decoded(monkeypatch):
     """The ids that each run hands to its workers, in shards of two training videos."""
     ids = []
 
-    def run_jobs(work, jobs, count):
-        ids.append(sorted(job.video[1] for job in jobs))
-        return workers.run_jobs(work, jobs, count)
+    jobs_left = pack._jobs_left
 
-    monkeypatch.setattr(pack, "run_jobs", run_jobs)
+    def record(*arguments):
+        jobs, failures = jobs_left(*arguments)
+        ids.append(sorted(job.video[1] for job in jobs))
+        return jobs, failures
+
+    monkeypatch.setattr(pack, "_jobs_left", record)
     monkeypatch.setattr(pack, "FRAMES_A_SHARD", 24)
     return ids
 

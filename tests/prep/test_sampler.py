@@ -10,7 +10,7 @@ from support import SHARED, ffmpeg, moving_picture, write_frames, write_video
 
 from prvr.prep import decode
 from prvr.prep.picture import Squarer, Unreadable
-from prvr.prep.sampler import sample_clips
+from prvr.prep.sampler import Cut, sample_clips
 from prvr.prep.timeline import scan
 
 X265 = "log-level=none:keyint=20:pools=none:"
@@ -30,6 +30,10 @@ KINDS = {
 }
 
 
+def sample(media, count, frame_rate=None):
+    return sample_clips(media, Cut(count), frame_rate)
+
+
 def full_decode(path):
     with av.open(str(path), metadata_errors="ignore") as container:
         stream = container.streams.best("video")
@@ -43,7 +47,7 @@ def test_frames_and_times_are_those_of_a_full_decode(name):
     path = write_video(Path(name), frames=75, rate=25, codec=codec, options=options)
     every = full_decode(path)
     for count in (1, 4, 7, 32, 96):
-        (clip,) = sample_clips(path, count)
+        (clip,) = sample(path, count)
         indices = [(2 * segment + 1) * 75 // (2 * count) for segment in range(count)]
         assert clip.jpegs == [every[index] for index in indices]
         assert np.subtract(clip.times, clip.start) == pytest.approx(
@@ -55,7 +59,7 @@ def test_ordinary_files_are_not_decoded_in_full(monkeypatch):
     monkeypatch.setattr(decode, "decode_straight", None)
     for name in ("h264.mp4", "h264.mkv", "hevc-closed.mp4", "vp9.webm", "av1.mp4"):
         path = write_video(Path(name), frames=75, rate=25, codec=KINDS[name][0], options=KINDS[name][1])
-        assert len(sample_clips(path, 4)[0].jpegs) == 4
+        assert len(sample(path, 4)[0].jpegs) == 4
 
 
 def test_a_stream_that_starts_between_keyframes():
@@ -68,7 +72,7 @@ def test_a_stream_that_starts_between_keyframes():
             packet.stream = stream
             cut.mux(packet)
     assert not scan(Path("cut.mkv")).groups_stand_alone
-    assert sample_clips(Path("cut.mkv"), 40)[0].jpegs == full_decode(whole)[20:]
+    assert sample(Path("cut.mkv"), 40)[0].jpegs == full_decode(whole)[20:]
 
 
 def assert_as_ffmpeg_shows(path):
@@ -77,7 +81,7 @@ def assert_as_ffmpeg_shows(path):
     output = ffmpeg("-i", path, "-an", "-sn", "-vf", square, "-fps_mode", "passthrough", "-f", "rawvideo", "-")
     pictures = np.frombuffer(output.stdout, np.uint8).reshape(-1, 224, 224, 3)
     times = np.array(re.findall(rb"pts_time:(\S+)", output.stderr), float)[: len(pictures)]
-    (clip,) = sample_clips(path, 8)
+    (clip,) = sample(path, 8)
     assert clip.start <= times[0] + 1e-3 and times[-1] <= clip.end + 0.04
     for time, jpeg in zip(clip.times, clip.jpegs):
         # An AVI has no presentation times, and ffmpeg's guess is a frame later than PyAV's.
@@ -119,11 +123,11 @@ def test_rotated_and_mirrored_videos_are_upright(degrees, mirrored):
         container.mux([*stream.encode(av.VideoFrame.from_ndarray(picture)), *stream.encode()])
     shown = np.rot90(picture[:, 16:80], degrees // 90)[:, :: -1 if mirrored else 1]
     expected = np.asarray(Image.fromarray(shown).resize((224, 224)), float)
-    assert abs(simplejpeg.decode_jpeg(sample_clips(Path("turned.mp4"), 1)[0].jpegs[0]) - expected).mean() < 6
+    assert abs(simplejpeg.decode_jpeg(sample(Path("turned.mp4"), 1)[0].jpegs[0]) - expected).mean() < 6
 
 
 def test_a_short_folder_of_frames_repeats_them_evenly():
-    (clip,) = sample_clips(write_frames(Path("frames"), 3), 6, frame_rate=3)
+    (clip,) = sample(write_frames(Path("frames"), 3), 6, frame_rate=3)
     assert (clip.times, clip.end) == ([0, 0, 0.333, 0.333, 0.667, 0.667], 1)
     expected = np.asarray(Image.fromarray(moving_picture(2)[:, 16:80]).resize((224, 224)), float)
     assert abs(simplejpeg.decode_jpeg(clip.jpegs[-1]) - expected).mean() < 4
@@ -133,10 +137,10 @@ def test_a_gap_or_a_damaged_frame_in_a_folder_is_named():
     folder = write_frames(Path("frames"), 4)
     (folder / "00002.jpg").write_bytes((folder / "00002.jpg").read_bytes()[:1200])
     with pytest.raises(Unreadable, match=r"00002\.jpg is damaged"):
-        sample_clips(folder, 4, 3)
+        sample(folder, 4, 3)
     (folder / "00002.jpg").unlink()
     with pytest.raises(Unreadable, match=r"gap.*00001\.jpg"):
-        sample_clips(folder, 4, 3)
+        sample(folder, 4, 3)
 
 
 @pytest.mark.parametrize(
@@ -152,12 +156,12 @@ def test_a_truncated_file_is_refused(name, muxer, cause):
     path = write_video(Path(name), frames=150, rate=25, muxer=muxer)
     path.write_bytes(path.read_bytes()[: int(0.6 * path.stat().st_size)])
     with pytest.raises(Unreadable, match=cause):
-        sample_clips(path, 4)
+        sample(path, 4)
 
 
 def test_sound_alone_is_refused_and_sound_that_outlasts_the_picture_is_not():
     ffmpeg("-f", "lavfi", "-i", "sine=d=9", "sound.mp4")
     with pytest.raises(Unreadable, match="no video stream"):
-        sample_clips(Path("sound.mp4"), 4)
+        sample(Path("sound.mp4"), 4)
     ffmpeg("-i", write_video(Path("a.mp4")), "-i", "sound.mp4", "-c", "copy", "both.mkv")
-    assert sample_clips(Path("both.mkv"), 4)[0].end == pytest.approx(4, abs=0.05)
+    assert sample(Path("both.mkv"), 4)[0].end == pytest.approx(4, abs=0.05)

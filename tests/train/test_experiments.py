@@ -28,7 +28,7 @@ def test_options_win_over_the_file_and_the_file_over_its_preset(shards, backbone
     options = "--config my.toml --epochs 1 --set lora_rank=2 --set grouping=sliding --out run"
     assert command(f"prvr-train {options} --backbone {backbone} --shards", shards) == 0
     run = json.loads(Path("run/run.json").read_text())
-    assert (run["training"]["epochs"], run["training"]["drop_last"]) == (1, False)
+    assert (run["settings"]["epochs"], run["settings"]["drop_last"]) == (1, False)
     assert run["spec"].items() >= {"lora_rank": 2, "grouping": "sliding", "global_attention_start": "random"}.items()
     assert {name.split(".")[2] for name in load_adapter("run").tensors if "relative_bias" in name} == {"0", "2"}
 

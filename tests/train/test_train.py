@@ -11,9 +11,11 @@ from prvr.model import load_adapter, pick_runtime
 from prvr.prep import Dataset, prepare
 from prvr.train import loop, train
 from prvr.train.ita import ITARecipe
-from prvr.train.plan import Training, make_plan
+from prvr.train.job import plan_for
+from prvr.train.plan import Training
 from prvr.train.state import State, read_metrics
 from prvr.train.summary import summary_table
+from prvr.train.world import World
 
 
 @pytest.fixture
@@ -33,8 +35,8 @@ def test_the_schedule():
 
 def test_two_steps_move_every_adapter_tensor_and_no_other(shards, backbone):
     dataset = Dataset(shards)
-    plan = make_plan(dataset, {"backbone": backbone, "epochs": 1, "batch_size": 5, "weight_decay": 0})
-    recipe = ITARecipe(plan, dataset.split("train"), dataset.split("val"), pick_runtime())
+    plan, _ = plan_for([dataset], {"backbone": backbone, "epochs": 1, "batch_size": 5, "weight_decay": 0})
+    recipe = ITARecipe(plan, dataset.split("train"), dataset.split("val"), pick_runtime(), World())
     before = {name: tensor.clone() for name, tensor in recipe.model.named_parameters()}
     trainer = loop.Trainer(recipe, plan.training, Path(), State())
     for loss in recipe.losses(1, 0):

@@ -1,0 +1,59 @@
+"""A cache's events: where each lies among the clips, and its features."""
+
+import json
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from ..common.errors import UserError
+from ..manifests.events import Event
+from .contents import Cache
+
+NESTED = ("roles", "votes")  # stored as JSON text
+
+
+def stored_events(events: pd.DataFrame) -> pd.DataFrame:
+    nested = {name: [json.dumps(list(items)) for items in events[name]] for name in NESTED}
+    return events.assign(**nested).drop(columns=["video_id", "split"])
+
+
+def annotations(cache: Cache) -> list[list[Event]]:
+    """For each query, which is an event, what each annotator said of it."""
+    table = _events(cache).assign(**{name: _events(cache)[name].map(json.loads) for name in NESTED})
+    told = [[] for _ in cache.queries.video]
+    for query, row in zip(table.groupby(["video", "event"], sort=False).ngroup(), table.to_dict("records")):
+        told[query].append(Event.from_row(row))
+    return told
+
+
+def event_places(
+    video: np.ndarray, clip_video: Sequence[int] | np.ndarray, slots: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The clip and the slot of each event, given their videos. A video's events fill its clips in order."""
+    number = pd.Series(video).groupby(video).cumcount().to_numpy()
+    return np.searchsorted(clip_video, video) + number // slots, number % slots
+
+
+def present_events(clip: np.ndarray, slot: np.ndarray, slots: int) -> np.ndarray:
+    """[C,slots]: which of each clip's slots hold an event."""
+    present = np.zeros((clip.max() + 1, slots), bool)
+    present[clip, slot] = True
+    return present
+
+
+def places_in(cache: Cache) -> tuple[np.ndarray, np.ndarray]:
+    _events(cache)
+    return event_places(cache.queries.video, cache.clips.video, cache.about["event_slots"])
+
+
+def event_frames(cache: Cache, clips: slice = slice(None)) -> np.ndarray:
+    """Unit frame embeddings [C,slots,F,D]."""
+    frames = cache.clips.embeddings[clips]
+    return frames.reshape(len(frames), cache.about["event_slots"], -1, frames.shape[-1])
+
+
+def _events(cache: Cache) -> pd.DataFrame:
+    if cache.events is None:
+        raise UserError(f"{cache.path} has no events. Build it from a dataset with roles, such as vidsitu.")
+    return cache.events

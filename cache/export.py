@@ -1,0 +1,72 @@
+"""Hand a model or its features to other programs."""
+
+import json
+from pathlib import Path
+from urllib.parse import quote
+
+import numpy as np
+
+from ..common.console import progress
+from ..common.errors import UserError
+from ..common.files import atomic, claim_folder, exclusive, write_atomic
+from ..common.formats import Format, Json, differences
+from ..model.run import load_adapter
+from .contents import Cache
+from .source import model_fingerprint, name_model, provenance
+
+FORMAT = Format("prvr export", 1)
+INFO = "export.json"
+
+
+def export_model(run: str | Path, out: str | Path, overwrite: bool = False) -> Path:
+    """Write a run's adapter, merged into its backbone, as a folder that open_clip loads as local-dir:OUT."""
+    import open_clip
+    from safetensors.torch import save_file
+
+    from ..model.backbone import open_clip_name
+    from ..model.merge import merged_backbone, refuse_unless_mergeable
+
+    adapter, out = load_adapter(run), Path(out)
+    refuse_unless_mergeable(adapter.spec, run)
+    clip, weights = merged_backbone(adapter.spec, adapter.tensors)
+    adapter.refuse_other_weights(weights)
+    config = {
+        "model_cfg": open_clip.get_model_config(open_clip_name(adapter.spec.backbone)[0]),
+        "preprocess_cfg": open_clip.get_model_preprocess_cfg(clip),
+    }
+    with exclusive(out):
+        _claim(out, {"model": name_model(adapter, Path(run))}, model_fingerprint(adapter), overwrite)
+        with atomic(out / "open_clip_model.safetensors") as scratch:
+            save_file({name: tensor.contiguous() for name, tensor in clip.state_dict().items()}, scratch)
+        write_atomic(out / "open_clip_config.json", json.dumps(config, indent=1))
+    return out
+
+
+def export_features(cache: Cache, out: str | Path) -> Path:
+    """Write VIDEO.npy for each video: float32 [frames, width], at the lengths that the model gave them."""
+    out, edges = Path(out), np.searchsorted(cache.clips.video, np.arange(len(cache.videos) + 1))
+    with exclusive(out), progress("Exporting", len(cache.videos)) as advance:
+        # A model's splits may share a folder, as dense captioners expect.
+        about = {name: provenance(cache)[name] for name in ("model", "dataset")}
+        _claim(
+            out, about, f"{cache.about['fingerprints']['model']}, {cache.clips.times.shape[1]} frames", overwrite=False
+        )
+        for name, start, stop in zip(cache.videos["id"], edges, edges[1:]):
+            features = cache.clips.embeddings[start:stop] * cache.clips.norms[start:stop, :, None].astype(np.float32)
+            file_name = "".join(quote(letter, "") if letter in "/\\%" else letter for letter in name)
+            with atomic(out / f"{file_name}.npy") as scratch, scratch.open("wb") as file:
+                np.save(file, features.reshape(-1, features.shape[-1]))
+            advance(1)
+    return out
+
+
+def _claim(out: Path, about: Json, fingerprint: str, overwrite: bool) -> None:
+    claim_folder(out, INFO)
+    if (out / INFO).exists():
+        before = FORMAT.loads((out / INFO).read_bytes(), out / INFO)
+        features = any(out.glob("*.npy"))  # old ones would stay among the new
+        other = differences(before, {"fingerprint": fingerprint, "dataset": about.get("dataset")})
+        if other and (features or not overwrite):
+            way = "delete it" if features else "pass --overwrite"
+            raise UserError(f"{out} holds another export, of {before['model']}. Choose another --out, or {way}.")
+    write_atomic(out / INFO, FORMAT.dumps(about | {"fingerprint": fingerprint}))

@@ -1,0 +1,56 @@
+"""Tests of what a model sees happen: events against prompts, and true captions against false twins."""
+
+import numpy as np
+import pandas as pd
+
+from ..cache.contents import Cache
+from ..cache.events import event_frames, places_in
+from ..common.errors import UserError
+from ..common.formats import Json
+from .metrics import TIE, retrieval_metrics, trivial_recalls
+
+AT_ONCE = 512
+
+
+def event_retrieval(cache: Cache) -> Json:
+    """Each event, as the mean of its frames, ranks the distinct prompts; and prefers its own to a verb-swapped one."""
+    clip, slot = places_in(cache)
+    starts = range(0, len(cache.clips.video), AT_ONCE)
+    means = np.concatenate([event_frames(cache, slice(at, at + AT_ONCE)).mean(2, dtype=np.float32) for at in starts])
+    events = _unit(means[clip, slot])
+    own, _ = pd.factorize(cache.queries.table["text"])
+    prompts, ranks = cache.queries.embeddings[np.unique(own, return_index=True)[1]], []
+    for start in range(0, len(events), AT_ONCE):
+        scores = events[start : start + AT_ONCE] @ prompts.T
+        ranks.append((scores >= np.take_along_axis(scores, own[start : start + AT_ONCE, None], 1) - TIE).sum(1))
+    twinned = _twinned(cache)
+    swaps = {"verb_swap": 100 * float(_prefers_true(cache, events)[twinned].mean()) if twinned.any() else None}
+    counts = {"events": len(events), "prompts": len(prompts), "trivial": trivial_recalls(len(prompts))}
+    return retrieval_metrics(np.concatenate(ranks)) | swaps | counts
+
+
+def velociti(cache: Cache) -> Json:
+    """Accuracy per test. A video is the mean of its frames before they are normalised."""
+    twinned, clips = _twinned(cache), cache.clips
+    if not twinned.any() or "type" not in cache.queries.table or len(clips.video) != len(cache.videos):
+        raise UserError(f"{cache.path} has no tests of true against false captions. Make them with prvr-prep velociti.")
+    rows = (slice(start, start + AT_ONCE) for start in range(0, len(clips.video), AT_ONCE))
+    videos = _unit(np.concatenate([(clips.embeddings[each] * clips.norms[each, :, None]).mean(1) for each in rows]))
+    right = pd.Series(100.0 * _prefers_true(cache, videos[cache.queries.video]))[twinned]
+    tests = right.groupby(cache.queries.table["type"])
+    return {"accuracy": tests.mean().to_dict(), "mean": float(tests.mean().mean()), "pairs": tests.size().to_dict()}
+
+
+def _twinned(cache: Cache) -> np.ndarray:
+    table = cache.queries.table
+    return (table["false_text"].fillna("") != "").to_numpy() if "false_text" in table else np.zeros(len(table), bool)
+
+
+def _prefers_true(cache: Cache, visual: np.ndarray) -> np.ndarray:
+    return ((cache.queries.embeddings - cache.queries.false_embeddings) * visual).sum(1) > 0
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    if not np.isfinite(vectors).all():
+        raise UserError("The cache holds embeddings that are not finite. Delete it, and build it again.")
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)

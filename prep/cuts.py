@@ -1,0 +1,95 @@
+"""Settle how a dataset's videos are sampled, from the options, the annotations and a look at the media."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..common.errors import UserError
+from ..manifests.manifest import Manifest
+from .frame_folder import numbered_frames
+from .sampler import Cut, Sampling
+from .shards import Video
+from .timeline import stated_duration
+from .workers import local_runner
+
+MAX_EVENTS_A_CLIP, FRAMES_AN_EVENT = 5, 4
+USUAL_FRAME_RATE = 3.0
+VIDEOS_TO_PROBE = 32
+
+
+def choose_sampling(manifest: Manifest, options: dict[str, Any]) -> Sampling:
+    if manifest.events is None:
+        return Sampling(**options)
+    slots = min(MAX_EVENTS_A_CLIP, int(manifest.events["event"].max()) + 1)
+    return Sampling(**{"frames": slots * FRAMES_AN_EVENT, "jitter": 1, "events": slots, **options})
+
+
+def plan_cuts(manifest: Manifest, sampling: Sampling) -> dict[Video, Cut]:
+    events: defaultdict[Video, list[tuple[float, float]]] = defaultdict(list)
+    if manifest.events is not None:
+        once = manifest.events.drop_duplicates(["split", "video_id", "event"])
+        for split, video_id, start, end in zip(once["split"], once["video_id"], once["start"], once["end"]):
+            events[split, video_id].append((start, end))
+    return {
+        video: Cut(
+            sampling.frames * sampling.choices(video[0]), sampling.window, tuple(events[video]), sampling.events or 1
+        )
+        for video in zip(manifest.videos["split"], manifest.videos["video_id"])
+    }
+
+
+def with_frame_rate(sampling: Sampling, manifest: Manifest, media: dict[str, Path]) -> Sampling:
+    """Folders of frames carry no clock. Take the usual rate only where the annotated durations bear it out."""
+    durations = dict(zip(manifest.videos["video_id"], manifest.videos["duration"]))
+    folders = [(path, durations[video_id]) for video_id, path in media.items() if path.is_dir()]
+    if sampling.frame_rate or not folders:
+        return sampling
+    rates = pd.Series([len(numbered_frames(path)) / duration for path, duration in folders[:VIDEOS_TO_PROBE]])
+    if not abs(rates.median() / USUAL_FRAME_RATE - 1) < 0.05:
+        raise UserError(f"{folders[0][0]} is a folder of frames. Give their rate with --frame-rate.")
+    return replace(sampling, frame_rate=USUAL_FRAME_RATE)
+
+
+@dataclass(frozen=True)
+class Probe:
+    video_id: str
+    media: Path
+    frame_rate: float | None
+
+    def duration(self) -> float:
+        if self.media.is_dir():
+            return len(numbered_frames(self.media)) / (self.frame_rate or np.nan)
+        return stated_duration(self.media)
+
+
+def refuse_if_moments_are_missed(manifest: Manifest, media: dict[str, Path], sampling: Sampling) -> None:
+    """On long recordings, most moments fall between the frames of a single clip."""
+    if sampling.window or sampling.events:
+        return
+    moments = manifest.queries[manifest.queries["windows"].map(len) > 0]
+    videos = manifest.videos[manifest.videos["video_id"].isin(moments["video_id"])]
+    durations = videos.dropna().set_index("video_id")["duration"].to_dict()
+    unknown = [
+        name for name in videos["video_id"].sample(frac=1, random_state=0) if name in media and name not in durations
+    ]
+    probes = [Probe(name, media[name], sampling.frame_rate) for name in unknown[:VIDEOS_TO_PROBE]]
+    for probe, duration in local_runner()(Probe.duration, probes) if probes else ():
+        if isinstance(duration, float) and duration > 0:
+            durations[probe.video_id] = duration
+
+    missed, lengths = [], []
+    for video_id, windows in zip(moments["video_id"], moments["windows"]):
+        if video_id in durations:
+            step = durations[video_id] / sampling.frames
+            missed.append(all(np.ceil(start / step - 0.5) >= end / step - 0.5 for start, end in windows))
+            lengths += [end - start for start, end in windows]
+    if missed and np.mean(missed) > 0.5:
+        window = max(1, round(np.median(lengths) / 2 * sampling.frames))
+        raise UserError(
+            f"{np.mean(missed):.0%} of the moments would hold none of their video's {sampling.frames} frames. "
+            f"Cut the videos into clips with --window {window}, or raise --frames."
+        )

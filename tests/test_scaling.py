@@ -1,0 +1,206 @@
+"""Several processes and machines, all on loopback."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from file_server import serving
+from support import BIN, contents, lacking, write_raw
+
+from prvr import UserError
+from prvr.cache import build_cache, encode
+from prvr.common import remote
+from prvr.prep import Dataset, pack, prepare, stream
+from prvr.train import train
+from prvr.train.state import State, read_metrics
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def torchrun(ranks, shards, out, settings):
+    options = [f"--set={name}={value}" for name, value in settings.items()]
+    launcher = [BIN / "torchrun", "--nproc-per-node", ranks, "--master-addr", "127.0.0.1", "--master-port", free_port()]
+    line = [
+        *launcher,
+        "-m",
+        "prvr.train",
+        "--shards",
+        shards,
+        "--out",
+        out,
+        "--device=cpu",
+        "--precision=fp32",
+        *options,
+    ]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else None
+    return subprocess.Popen(
+        list(map(str, line)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment
+    )
+
+
+def assert_same_run(ours, theirs):
+    """Adam's first moment is a running mean of the gradients."""
+    states = State.load(Path(ours)), State.load(Path(theirs))
+    for name, moment in states[1].tensors["exp_avg"].items():
+        assert np.linalg.norm(states[0].tensors["exp_avg"][name] - moment) <= 2e-3 * np.linalg.norm(moment) + 1e-8, name
+    for line, expected in zip(read_metrics(Path(ours)), read_metrics(Path(theirs)), strict=True):
+        assert (line.get("loss"), line["MnR"]) == pytest.approx((expected.get("loss"), expected["MnR"]), rel=1e-4)
+
+
+@pytest.mark.parametrize(("data", "ranks", "batch_size"), [("shards", 2, 3), ("event_shards", 3, 2)])
+def test_ranks_make_one_processs_gradients_and_metrics(request, backbone, data, ranks, batch_size):
+    """Videos have one to three queries, and with three ranks for two clips one rank has none."""
+    shards = request.getfixturevalue(data)
+    settings = {
+        "backbone": backbone,
+        "epochs": 2,
+        "batch_size": batch_size,
+        "lr": 1e-4,
+        "contextualizer": int(ranks == 3),
+    }
+    shown = (launched := torchrun(ranks, shards, "several", settings)).communicate(timeout=240)[0]
+    assert launched.returncode == 0 and shown.count("Scored on") == 1, shown
+    assert_same_run("several", train(shards, "one", device="cpu", precision="fp32", **settings))
+
+
+def test_sigterm_saves_and_the_run_resumes_with_another_number_of_ranks(shards, backbone):
+    settings = {"backbone": backbone, "epochs": 25, "batch_size": 2, "lr": 1e-5}
+    launched = torchrun(2, shards, "run", settings)
+    wait_until(Path("run/best.safetensors").exists)
+    launched.send_signal(signal.SIGTERM)
+    assert "Told to stop. Saved step" in launched.communicate(timeout=60)[0]
+    assert 5 < State.load(Path("run")).step < 125
+    assert_same_run(*(train(shards, name, device="cpu", precision="fp32", **settings) for name in ("run", "one")))
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    """Two nodes of a core each."""
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # keeps Ray on loopback
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    from ray.cluster_utils import Cluster
+
+    node = {"num_cpus": 1, "object_store_memory": 100_000_000, "node_ip_address": "127.0.0.1"}
+    nodes = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+    nodes.add_node(**node)
+    yield nodes
+    nodes.shutdown()
+
+
+def kill_a_worker_once(condition, task):
+    """Returns a list that will hold the id of the process, one of this test's own, that was killed."""
+    killed = []
+
+    def kill():
+        wait_until(condition)
+        while not killed and condition():
+            for process in psutil.Process().children(recursive=True):
+                try:
+                    if not killed and task in " ".join(process.cmdline()):
+                        process.kill()
+                        killed.append(process.pid)
+                except psutil.Error:
+                    pass
+
+    threading.Thread(target=kill, daemon=True).start()
+    return killed
+
+
+def test_a_two_node_cluster_that_loses_workers_gives_one_machines_output(cluster, backbone, monkeypatch):
+    raw = write_raw(Path("raw"), train=2, val=46)
+    monkeypatch.setattr(pack, "FRAMES_A_SHARD", 24)
+    monkeypatch.setattr(encode, "FRAMES_A_BATCH", 4)
+    killed = kill_a_worker_once(lambda: any(Path("ray/custom/.packing").glob("*.piece")), "ray::_attempt")
+    shards = prepare("custom", "ray", **raw, ray=cluster.address)
+    assert killed and contents(shards) == contents(prepare("custom", "local", **raw))
+
+    killed = kill_a_worker_once(Path(".ray.h5.parts").exists, "ray::_encode")
+    options = {"shards": shards, "backbone": backbone, "device": "cpu"}
+    ours, local = build_cache("ray.h5", ray=cluster.address, **options), build_cache("local.h5", **options)
+    assert killed and ours.about == local.about
+    np.testing.assert_allclose(ours.clips.embeddings[:], local.clips.embeddings[:], atol=1e-3)
+
+
+@pytest.fixture
+def bucket(tmp_path, monkeypatch):
+    program = shutil.which("weed", path=f"{BIN}{os.pathsep}{os.environ['PATH']}") or lacking(
+        "SeaweedFS is not installed"
+    )
+    ports = {name: free_port() for name in ("master", "volume", "filer", "s3")}
+    options = [
+        f"-{name}.port{kind}={free_port() if kind else port}" for name, port in ports.items() for kind in ("", ".grpc")
+    ]
+    line = [
+        program,
+        "server",
+        "-s3",
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+        f"-dir={tmp_path}",
+        "-master.telemetry=false",
+        *options,
+    ]
+    variables = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3']}", "AWS_EC2_METADATA_DISABLED": "true"}
+    for name, value in (variables | {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}).items():
+        monkeypatch.setenv(name, value)
+    server = subprocess.Popen(
+        [*line, "-master.volumeSizeLimitMB=16"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    try:
+        import s3fs
+
+        def listening():
+            with socket.socket() as client:
+                return client.connect_ex(("127.0.0.1", ports["s3"])) == 0
+
+        wait_until(listening)
+        storage = s3fs.S3FileSystem()
+        storage.mkdir("videos")
+        yield storage
+    finally:
+        server.kill()
+        server.wait()
+        s3fs.S3FileSystem.clear_instance_cache()
+
+
+def test_training_streams_from_s3(bucket, shards, backbone, run, monkeypatch):
+    for name, content in contents(shards).items():
+        bucket.pipe(f"videos/custom/{name}", content)
+    streamed = train("s3://videos/custom", "run", backbone=backbone, epochs=2, batch_size=4, lr=1e-2)
+    assert [line["MnR"] for line in read_metrics(streamed)] == [line["MnR"] for line in read_metrics(run)]
+    assert len(build_cache(run=streamed).videos) == 5
+
+    monkeypatch.setattr(remote, "RETRY_SECONDS", ())
+    bucket.pipe("videos/custom/train-000000.tar", contents(shards)["train-000000.tar"][:-50_000])
+    with pytest.raises(UserError, match=r"train-000000\.tar"):
+        train("s3://videos/custom", "short", backbone=backbone, epochs=1)
+
+
+def test_http_reads_are_retried(shards, monkeypatch):
+    monkeypatch.setattr(remote, "RETRY_SECONDS", (0, 0))
+    with serving({f"set/{name}": content for name, content in contents(shards).items()}) as site:
+        split = Dataset(f"{site.url}/set/").split("val")
+        site.breaks += [100, 100]
+        batches = [next(stream(each, [np.arange(5)])) for each in (split, Dataset(shards).split("val"))]
+        assert not site.breaks and (batches[0].frames == batches[1].frames).all()
+        with pytest.raises(UserError, match="not a dataset folder"):
+            Dataset(f"{site.url}/other")

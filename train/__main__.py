@@ -1,0 +1,5 @@
+"""torchrun --nproc-per-node N -m prvr.train ..."""
+
+from .cli import main
+
+main()
