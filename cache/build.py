@@ -36,6 +36,8 @@ def build_cache(
     """Open the cache, after building it if need be. The options are `prvr-cache build`'s."""
     path, run = Path(cache), Path(run) if run else None
     old = open_cache(path) if path.exists() else None
+    if old and "library" in old.about and (run or shards or overwrite):
+        raise UserError(f"{path} is a search library. Name another --cache, or update it with prvr-search index.")
     settings = {"precision": precision} if precision else {}
     if old and not (run or shards):
         if not overwrite:

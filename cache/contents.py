@@ -51,6 +51,10 @@ class Queries:
     embeddings: np.ndarray  # [Q,D]
     false_embeddings: Any = None  # [Q,D] of the table's false_text, if it has that
 
+    @staticmethod
+    def none() -> "Queries":
+        return Queries(pd.DataFrame(columns=["id", "text", "video"]), np.empty((0, 1, 2)), np.empty((0, 0)))
+
     @cached_property
     def video(self) -> np.ndarray:
         return self.table["video"].to_numpy()

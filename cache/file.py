@@ -26,8 +26,9 @@ def write_cache(path: Path, cache: Cache, parts: Iterable[Clips], clips: int) ->
         file.attrs["prvr"] = FORMAT.dumps(cache.about)
         file["model/adapter"] = np.frombuffer(cache.adapter.dumps(), np.uint8)
         _write_table(file.create_group("videos"), cache.videos)
-        _write_table(file.create_group("queries"), queries.table)
-        file["queries/windows"], file["queries/embeddings"] = queries.windows, queries.embeddings
+        if len(queries.table):
+            _write_table(file.create_group("queries"), queries.table)
+            file["queries/windows"], file["queries/embeddings"] = queries.windows, queries.embeddings
         file["bank/embeddings"] = cache.bank.astype(np.float16)
         if queries.false_embeddings is not None:
             file["queries/false_embeddings"] = queries.false_embeddings
@@ -46,18 +47,16 @@ def open_cache(path: str | Path) -> Cache:
     """Read all but the frame embeddings, which stay on disk until they are sliced."""
     path = Path(path)
     if not path.is_file():
-        raise UserError(f"There is no cache at {path}. Make one with prvr-cache build.")
+        raise UserError(f"There is no cache at {path}. Make one with prvr-cache build, or prvr-search index.")
     try:
         file: Any = h5py.File(path, "r")
         about = FORMAT.loads(file.attrs.get("prvr", ""), path)
         clips = {each.name: file["clips"][each.name] for each in fields(Clips) if each.name in file["clips"]}
-        group = file["queries"]
-        false_embeddings = group["false_embeddings"][:] if "false_embeddings" in group else None
         return Cache(
             Adapter.loads(file["model/adapter"][:].tobytes(), path),
             _read_table(file["videos"]),
             Clips(**{name: data if data.dtype == np.float16 else data[:] for name, data in clips.items()}),
-            Queries(_read_table(group), group["windows"][:], group["embeddings"][:], false_embeddings),
+            _read_queries(file["queries"]) if "queries" in file else Queries.none(),
             file["bank/embeddings"][:],
             about,
             _read_table(file["events"]) if "events" in file else None,
@@ -65,6 +64,11 @@ def open_cache(path: str | Path) -> Cache:
         )
     except (OSError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged or is not a prvr cache ({error}). Move it away, and build again.") from None
+
+
+def _read_queries(group: Any) -> Queries:
+    false_embeddings = group["false_embeddings"][:] if "false_embeddings" in group else None
+    return Queries(_read_table(group), group["windows"][:], group["embeddings"][:], false_embeddings)
 
 
 def _write_table(group: h5py.Group, table: pd.DataFrame) -> None:

@@ -24,6 +24,9 @@ class Parts:
     def load(self, name: str) -> Clips:
         return Clips(**safetensors.numpy.load_file(self.folder / name))
 
+    def discard(self, name: str) -> None:
+        (self.folder / name).unlink(missing_ok=True)
+
     def clear(self) -> None:
         if self.folder.exists():
             for path in self.folder.iterdir():

@@ -9,6 +9,7 @@ from typing import Any
 
 import typer
 
+from .console import printable
 from .errors import UserError
 
 
@@ -49,6 +50,6 @@ def run(app: typer.Typer) -> None:
     try:
         app()
     except UserError as error:
-        sys.exit(f"error: {error}")
+        sys.exit(printable(f"error: {error}"))
     except OSError as error:
         sys.exit(f"error: {error}. Mend that and run the same command: finished work is kept.")

@@ -1,5 +1,6 @@
 """Messages and progress go to stderr, results to stdout. No text is ever read as markup."""
 
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,12 +15,17 @@ messages = Console(stderr=True, markup=False, highlight=False, emoji=False)
 results = Console(markup=False, highlight=False, emoji=False)
 
 
+def printable(text: str) -> str:
+    """A file's name or a caption must not steer the terminal."""
+    return re.sub("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "\N{REPLACEMENT CHARACTER}", text)
+
+
 def say(message: str) -> None:
-    messages.print(message, soft_wrap=True)
+    messages.print(printable(message), soft_wrap=True)
 
 
 def show(result: str) -> None:
-    results.print(result, soft_wrap=True)
+    results.print(printable(result), soft_wrap=True)
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], to: Console = results) -> None:
@@ -37,7 +43,7 @@ def format_cell(value: object) -> str:
         return f"{value:,.1f}"
     if isinstance(value, int):
         return f"{value:,}"
-    return "" if value is None else str(value)
+    return "" if value is None else printable(str(value))
 
 
 @contextmanager

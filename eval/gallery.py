@@ -41,6 +41,8 @@ class Gallery:
     """A cache, and how to score it: as its model was trained, but for the fields of `Scoring` given here."""
 
     def __init__(self, cache: Cache, *, rerank: str | None = None, device: str | None = None, **scoring: Any) -> None:
+        if cache.queries.table.empty:
+            raise UserError(f"{cache.path} is a search library, and has no queries to score. Use prvr-search query.")
         self.cache, self.device, self.rerank = cache, pick_device(device), rerank
         if "top_k" in scoring and scoring.setdefault("threshold") is not None:
             raise UserError("A threshold takes the place of top-k. Give one of them.")

@@ -20,19 +20,23 @@ class Moment(NamedTuple):
     peak: int  # the index of its best frame
 
 
-def find_moments(scores: np.ndarray, times: np.ndarray, span: tuple[float, float], count: int) -> list[Moment]:
-    """Up to `count` moments that do not overlap, best first, from consecutive frames' scores and times.
+def find_moments(
+    scores: np.ndarray, times: np.ndarray, span: tuple[float, float], count: int, seed: int | None = None
+) -> list[Moment]:
+    """Up to `count` moments that do not overlap, from consecutive frames' scores and times.
 
-    Each grows from the best frame left, on each side as far as the frames are on balance above a level.
-    A dip of a frame or two so does not cut it.
+    Each grows from the best frame left (the first from frame `seed`, if given), on each side as far as the frames
+    are on balance above a level. A dip of a frame or two so does not cut it.
     """
     edges = np.concatenate([[span[0]], (times[1:] + times[:-1]) / 2, [span[1]]])
     left, floor, moments = scores.astype(float), scores.min(), []
-    while len(moments) < count and left[peak := int(left.argmax())] > -np.inf:
+    peak = int(left.argmax()) if seed is None else seed
+    while len(moments) < count and left[peak] > -np.inf:
         gains = left - (floor + LEVEL * (left[peak] - floor))
         first, last = peak - _reach(gains[peak::-1]), peak + _reach(gains[peak:])
         moments.append(Moment(float(edges[first]), float(edges[last + 1]), peak))
         left[first : last + 1] = -np.inf
+        peak = int(left.argmax())
     return moments
 
 

@@ -96,14 +96,21 @@ class VerbSwapper:
         return twins
 
     def _verbs_for(self, lemma: str, arguments: frozenset[str], count: int) -> list[str]:
-        """Verbs seen with just these numbered arguments; if they are too few, those that have them among others."""
+        """Verbs seen with just these numbered arguments; if those are too few, ones that have them among others.
+
+        Only where no verb has them all does it take those that lack the fewest. Such a twin keeps a role's old name.
+        """
+
+        def others(verbs: Iterable[str]) -> list[str]:
+            return [verb for other, verb in {Event(verb).lemma: verb for verb in verbs}.items() if other != lemma]
+
         if (key := (lemma, arguments, count)) not in self._candidates:
-            wider = [verb for verb in sorted(self.names) if arguments <= self.names[verb].keys()]
-            for verbs in (self.seen_with.get(arguments, []), wider):
-                by_lemma = {Event(verb).lemma: verb for verb in verbs}
-                self._candidates[key] = [verb for other, verb in by_lemma.items() if other != lemma]
-                if len(self._candidates[key]) >= count:
-                    break
+            verbs = others(self.seen_with.get(arguments, []))
+            if len(verbs) < count:
+                lacking = {verb: len(arguments - self.names[verb].keys()) for verb in sorted(self.names)}
+                fewest = min((lacking[verb] for verb in lacking if Event(verb).lemma != lemma), default=0)
+                verbs = others(verb for verb in lacking if lacking[verb] <= fewest)
+            self._candidates[key] = verbs
         return self._candidates[key]
 
 

@@ -76,9 +76,11 @@ class Adapter:
         return digest(*(part for name, x in sorted(self.tensors.items()) for part in (name, x.tobytes())))
 
     def build(self) -> "VideoCLIP":
+        from .backbone import SkipRandomFills
         from .clip import VideoCLIP
 
-        model = VideoCLIP(self.spec, self.tensors)
+        with SkipRandomFills():
+            model = VideoCLIP(self.spec, self.tensors)
         self.load_into(model)
         return model
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import open_clip
 from open_clip.model import CLIP, CLIPTextCfg, CLIPVisionCfg
+from torch.overrides import TorchFunctionMode
 
 from ..common.errors import UserError
 from ..common.formats import digest
@@ -60,6 +61,15 @@ def load_backbone(name: str) -> CLIP:
         ) from None
     assert isinstance(clip, CLIP)
     return clip
+
+
+class SkipRandomFills(TorchFunctionMode):
+    """For building a model whose every tensor is then loaded. Filling them at random first takes a second."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in ("uniform_", "normal_", "kaiming_uniform_"):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs or {})
 
 
 def weights_fingerprint(clip: CLIP) -> str:

@@ -1,6 +1,9 @@
 """Run jobs on a Ray cluster. Workers only return bytes, so a lost one costs no more than what it held."""
 
+import faulthandler
 import logging
+import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -20,6 +23,8 @@ RETRIES = 3
 @contextmanager
 def connected(address: str) -> Iterator[Any]:
     """`auto` finds a running cluster, and `local` starts one for this command."""
+    if address == "local":  # Ray has no login, so a cluster for one command stays on loopback
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     ray = need("ray", "ray")
     if ray.is_initialized():
         yield ray
@@ -64,9 +69,9 @@ def cluster_runner(address: str) -> Runner:
 
 
 def _attempt(work: Callable[[Job], Result], job: Job) -> Result | Unreadable:
-    import faulthandler
-
-    faulthandler.dump_traceback_later(patience(job), exit=True)  # ends even a worker that is stuck in C
+    faulthandler.dump_traceback_later(
+        patience(job), file=sys.__stderr__ or 2, exit=True
+    )  # ends even a worker that is stuck in C
     try:
         return work(job)
     except Unreadable as failure:

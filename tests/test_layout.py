@@ -6,7 +6,7 @@ import tomllib
 import pytest
 from support import ROOT
 
-LAYERS = ["common", "manifests", "prep", "model", "cache", "eval", "train"]
+LAYERS = ["common", "manifests", "prep", "model", "cache", "eval", "train", "search"]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 
 

@@ -63,7 +63,7 @@ def assert_same_run(ours, theirs):
     for name, moment in states[1].tensors["exp_avg"].items():
         assert np.linalg.norm(states[0].tensors["exp_avg"][name] - moment) <= 2e-3 * np.linalg.norm(moment) + 1e-8, name
     for line, expected in zip(read_metrics(Path(ours)), read_metrics(Path(theirs)), strict=True):
-        assert (line.get("loss"), line["MnR"]) == pytest.approx((expected.get("loss"), expected["MnR"]), rel=1e-4)
+        assert (line.get("loss", 0), line["MnR"]) == pytest.approx((expected.get("loss", 0), expected["MnR"]), rel=1e-4)
 
 
 @pytest.mark.parametrize(("data", "ranks", "batch_size"), [("shards", 2, 3), ("event_shards", 3, 2)])
@@ -163,7 +163,9 @@ def bucket(tmp_path, monkeypatch):
     for name, value in (variables | {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}).items():
         monkeypatch.setenv(name, value)
     server = subprocess.Popen(
-        [*line, "-master.volumeSizeLimitMB=16"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        [*line, "-master.volumeSizeLimitMB=16", "-s3.port.iceberg=0"],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
     )
     try:
         import s3fs

@@ -181,14 +181,17 @@ def test_trimmed_clips_pool_by_the_mean_in_both_directions(raw, srl_run):
 
 
 def test_velociti_is_scored_per_test_and_never_trained_on(raw, backbone, event_shards):
-    rows = [{"test_name": "ab"[n % 2], "video_id": f"v{n}.mp4", "pos": f"yes {n}", "neg": f"no {n}"} for n in range(12)]
+    rows = [
+        {"test_name": "ab"[n % 2], "video_id": f"v{n}.mp4", "pos": f"take {n}", "neg": f"take {(n + 5) % 12}"}
+        for n in range(12)
+    ]
     rows.append({"test_name": "tie", "video_id": "v0", "pos": "same", "neg": "same"})
     shards = prepare("velociti", videos=raw["videos"], annotations=write_jsonl(Path("tests.jsonl"), rows))
     cache = build_cache(shards=shards, backbone=backbone, precision="fp32")
     model = VideoCLIP(cache.adapter.spec).place(FP32)
     videos = model.encode_frames(next(stream(Dataset(shards).split("val"), [np.arange(12)])).frames).mean(1)
     true, false = (model.encode_text(model.tokenize([row[key] for row in rows[:12]])[0]) for key in ("pos", "neg"))
-    right = 100.0 * (((true - false) * videos).sum(1) > 0)
+    right = 100.0 * (((true - false) * videos).sum(1) > 0).numpy()
     assert velociti(cache)["accuracy"] == pytest.approx({"a": right[::2].mean(), "b": right[1::2].mean(), "tie": 0})
     for sources in ([shards], [event_shards, shards]):
         with pytest.raises(UserError, match="licence forbids"):

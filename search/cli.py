@@ -1,0 +1,118 @@
+"""prvr-search"""
+
+import json
+import socket
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ..cache.options import AsJson, Backbone, CachePath, Device
+from ..common.cli import new_app, run
+from ..common.console import say, show, show_table
+from ..common.errors import UserError
+from ..common.extras import need
+
+LIBRARY = Path("library.h5")
+
+Expected = Annotated[Path | None, Option("--run", help="Stop unless the library was made with this run.")]
+
+app = new_app("Find moments in your own videos by a sentence.")
+
+
+@app.command(no_args_is_help=True)
+def index(
+    folder: Annotated[Path, Argument(metavar="DIR", help="Searched recursively.")],
+    cache: CachePath = LIBRARY,
+    run: Annotated[Path | None, Option(help="A run folder or an adapter file. [default: plain CLIP]")] = None,
+    backbone: Backbone = None,
+    fps: Annotated[float | None, Option(help="Frames a second. [default: 1, or as the run was trained]")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace a library made otherwise.")] = False,
+    workers: Annotated[int | None, Option(min=1, help="Decoding processes. [default: one a core]")] = None,
+    device: Device = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add a folder to a library. A rerun does only what is new, changed or removed."""
+    from .indexing import index_folder
+
+    options = {"run": run, "backbone": backbone, "fps": fps, "overwrite": overwrite, "workers": workers}
+    failures = index_folder(folder, cache, device=device, **options)
+    if as_json:
+        show(json.dumps({"cache": str(cache), "unreadable": failures}))
+
+
+@app.command(no_args_is_help=True)
+def query(
+    text: Annotated[str, Argument(help="What happens in the moment.")],
+    cache: CachePath = LIBRARY,
+    run: Expected = None,
+    top: Annotated[int, Option(help="How many moments.")] = 10,
+    clips: Annotated[Path | None, Option(metavar="DIR", help="Also cut them out, as MP4 files.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print the moments that match a sentence best."""
+    _check(cache, run)
+    from ..cache.source import describe_model
+    from .library import open_library
+    from .media import save_clips
+
+    library = open_library(cache)
+    hits = library.search(text, top)
+    if library.model.tokenize([text])[1]:
+        say(f"Only the first {library.model.spec.max_tokens} tokens of the query were read.")
+    results = list(map(asdict, hits))
+    if clips:
+        for result, path in zip(results, save_clips(library, hits, clips)):
+            result["clip"] = str(path)
+        say(f"The clips are in {clips}.")
+    if as_json:
+        show(json.dumps({"query": text, "model": describe_model(library.cache), "results": results}))
+    else:
+        rows = [[_short(hit.video), _clock(hit.start), _clock(hit.end), f"{hit.score:.3f}"] for hit in hits]
+        show_table(["Video", "Start", "End", "Score"], rows)
+
+
+@app.command()
+def serve(
+    cache: CachePath = LIBRARY,
+    run: Expected = None,
+    host: Annotated[str, Option(help="Any other than loopback lets everyone who reaches it watch.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8765,
+) -> None:
+    """Search and watch in a browser."""
+    _check(cache, run)
+    uvicorn = need("fastapi", "search") and need("uvicorn", "search")
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise UserError(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port.") from None
+    from .server import make_app
+
+    config = uvicorn.Config(make_app(cache, host), log_level="warning", timeout_graceful_shutdown=1)
+    say(f"Serving {cache} at http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
+    uvicorn.Server(config).run([listener])
+
+
+def _check(cache: Path, run: Path | None) -> None:
+    """Before the slow imports."""
+    from ..cache.file import open_cache
+    from ..cache.source import describe_model
+    from ..model.run import load_adapter
+
+    opened = open_cache(cache)
+    if run and load_adapter(run).fingerprint() != opened.adapter.fingerprint():
+        raise UserError(f"{cache} was made by {describe_model(opened)}. Index again with --run {run} --overwrite.")
+
+
+def _short(video: str) -> str:
+    return str(Path(video).relative_to(Path.cwd())) if Path(video).is_relative_to(Path.cwd()) else video
+
+
+def _clock(seconds: float) -> str:
+    minutes, tenths = divmod(round(10 * seconds), 600)
+    return (f"{minutes // 60}:{minutes % 60:02}" if minutes >= 60 else str(minutes)) + f":{tenths / 10:04.1f}"
+
+
+def main() -> None:
+    run(app)

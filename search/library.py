@@ -1,0 +1,109 @@
+"""Open a library or a dataset's cache, and find moments in it by a sentence."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..cache.contents import Cache
+from ..cache.file import open_cache
+from ..common.errors import UserError
+from ..eval.spans import find_moments
+from ..manifests.records import MAX_QUERY_CHARACTERS
+from ..model.clip import VideoCLIP
+from ..model.runtime import pick_runtime
+from .ranker import Ranker
+
+MAX_RESULTS = 1000
+CONTEXT_FRAMES = 32  # how far to each side of its clip a moment may reach
+CLIPS_A_RESULT = 4  # asked for at first, as neighbouring clips merge
+
+
+@dataclass(frozen=True)
+class Hit:
+    video: str  # the file's path; in a dataset's cache, the video's id
+    start: float
+    end: float
+    score: float
+    peak: float  # when its best frame is shown
+
+
+class Library:
+    """A snapshot of a cache. Sentences are encoded on the CPU, where one takes a few milliseconds."""
+
+    def __init__(self, cache: Cache, model: VideoCLIP | None = None) -> None:
+        self.cache, self.model = cache, model or cache.adapter.build()
+        if model is None:
+            del self.model.image
+            self.model.place(pick_runtime("cpu"))
+        self.ranker = Ranker(cache)
+        self.rows = {name: row for row, name in enumerate(cache.videos["id"])}
+        self.ids = list(self.rows)
+
+    @torch.no_grad()
+    def embed(self, text: str) -> Tensor:
+        if not 0 < len(text.strip()) <= MAX_QUERY_CHARACTERS:
+            raise UserError(
+                f"A query takes 1 to {MAX_QUERY_CHARACTERS:,} characters. Describe the moment in a sentence."
+            )
+        return self.model.encode_text(self.model.tokenize([text])[0])[0]
+
+    def search(self, query: str | Tensor, top: int = 10) -> list[Hit]:
+        """The best moments. Those of one video that overlap or touch count as one."""
+        if not 1 <= top <= MAX_RESULTS:
+            raise UserError(f"--top is {top}. Ask for 1 to {MAX_RESULTS:,} results.")
+        vector, count = self.embed(query) if isinstance(query, str) else query, CLIPS_A_RESULT * top
+        while True:
+            hits: list[Hit] = []
+            for clip, score in zip(*self.ranker.best(vector, count)):
+                hit = self._moment(vector, clip, score)
+                # The better one keeps its edges: a weaker peak has a lower level, and would only blur them.
+                if not any(_same_moment(hit, better) for better in hits):
+                    hits.append(hit)
+                if len(hits) == top:
+                    return hits
+            if count >= len(self.cache.clips.video):
+                return hits
+            count *= CLIPS_A_RESULT
+
+    def timeline(self, query: Tensor, video: str, points: int = 200) -> list[list[float]]:
+        """[time, score] pairs over a whole video, each the best frame of its stretch."""
+        scores, times = self._curve(query, self._clips_of(self.rows[video]))
+        stretches = np.array_split(np.arange(len(times)), min(points, len(times)))
+        return [
+            [float(times[best]), round(float(scores[best]), 4)] for best in (s[scores[s].argmax()] for s in stretches)
+        ]
+
+    def file(self, video: str) -> Path | None:
+        """Only what was indexed has one."""
+        return Path(video) if "library" in self.cache.about and video in self.rows else None
+
+    def _moment(self, query: Tensor, clip: int, score: float) -> Hit:
+        clips = self.cache.clips
+        video, frames = int(clips.video[clip]), clips.times.shape[1]
+        whole, reach = self._clips_of(video), math.ceil(CONTEXT_FRAMES / frames)
+        around = slice(max(whole.start, clip - reach), min(whole.stop, clip + reach + 1))
+        scores, times = self._curve(query, around)
+        first = (clip - around.start) * frames
+        (found,) = find_moments(
+            scores, times, clips.span(around), 1, first + int(scores[first : first + frames].argmax())
+        )
+        return Hit(self.ids[video], round(found.start, 3), round(found.end, 3), score, float(times[found.peak]))
+
+    def _clips_of(self, video: int) -> slice:
+        return slice(*np.searchsorted(self.cache.clips.video, [video, video + 1]).tolist())
+
+    def _curve(self, query: Tensor, clips: slice) -> tuple[np.ndarray, np.ndarray]:
+        frames = torch.from_numpy(self.cache.clips.embeddings[clips]).flatten(0, 1).float()
+        return (frames @ query).numpy(), self.cache.clips.times[clips].ravel()
+
+
+def open_library(path: str | Path = "library.h5") -> Library:
+    return Library(open_cache(path))
+
+
+def _same_moment(one: Hit, other: Hit) -> bool:
+    return one.video == other.video and one.start <= other.end and other.start <= one.end
