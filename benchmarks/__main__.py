@@ -9,13 +9,12 @@ import torch
 
 from .inputs import Inputs
 
-STAGES = ["startup", "packing", "feeding", "ita_step", "scoring"]
+STAGES = ["startup", "packing", "feeding", "ita_step", "srl_step", "scoring", "searching", "scaling"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("stages", nargs="*", metavar="STAGE", help=f"any of {', '.join(STAGES)}; by default all")
 parser.add_argument("--work", type=Path, default=Path("build/bench"), help="where inputs are made and kept")
-parser.add_argument("--footage", type=Path, help="a folder of real .mp4 videos, in place of a test pattern")
-parser.add_argument("--tvr", type=Path, help="tvr_val_release.jsonl, in place of random queries")
+parser.add_argument("--data", type=Path, help="the tests' real data (docs/development.md), in place of generated")
 options = parser.parse_args()
 if unknown := set(options.stages) - set(STAGES):
     parser.error(f"there is no stage {min(unknown)}")
@@ -25,6 +24,6 @@ cores = f"{len(os.sched_getaffinity(0))} cores ({torch.backends.cpu.get_cpu_capa
 print(f"{cores}, {gpu}, torch {torch.__version__}")
 print("\n| Stage | prvr | Beside | Its time | Ratio | Note |\n|---|---:|---|---:|---:|---|")
 for stage in options.stages or STAGES:
-    inputs = Inputs(options.work.resolve(), options.footage, options.tvr)
+    inputs = Inputs(options.work.resolve(), options.data)
     for row in import_module(f"benchmarks.{stage}").run(inputs):
         print(row, flush=True)

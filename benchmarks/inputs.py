@@ -8,6 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from .measure import ffmpeg
 
@@ -17,8 +18,7 @@ SOURCE_SECONDS = 30
 @dataclass(frozen=True)
 class Inputs:
     folder: Path
-    footage: Path | None  # a folder of real videos
-    tvr: Path | None  # tvr_val_release.jsonl
+    data: Path | None  # real videos and annotations
 
     def made(self, name: str, make: Callable[[Path], object]) -> Path:
         path, scratch = self.folder / name, self.scratch("making") / name
@@ -33,7 +33,7 @@ class Inputs:
         return self.folder / name
 
     def real_videos(self) -> list[Path]:
-        return sorted(self.footage.glob("*.mp4")) if self.footage else []
+        return sorted(self.data.glob("videos/charades/*.mp4")) if self.data else []
 
     def video(self, height: int, seconds: int, gop: int) -> Path:
         """30 fps H.264 at x264's defaults: half a minute of footage with camera grain, repeated."""
@@ -57,12 +57,22 @@ class Inputs:
 
     def queries(self, count: int) -> list[str]:
         """TVR's, or words at random with about their lengths."""
-        if self.tvr:
-            texts = [json.loads(line)["desc"] for line in self.tvr.read_text().splitlines()]
+        if self.data:
+            lines = (self.data / "annotations/tvr/tvr_val_release.jsonl").read_text().splitlines()
+            texts = [json.loads(line)["desc"] for line in lines]
             return [f"{texts[row % len(texts)]}{'.' * (row // len(texts))}" for row in range(count)]
         random = np.random.default_rng(0)
         words = ["a", "man", "woman", "opens", "the", "door", "sits", "on", "couch", "while", "talking", "to"]
         return [" ".join(random.choice(words, int(length))) for length in 4 + random.gamma(3, 4, count)]
+
+    def captions(self, count: int) -> list[str]:
+        """Of the real clips that `varied_videos` gives, if there are any."""
+        if self.data:
+            return pd.read_csv(self.data / "videos/msrvtt_480.csv")["sentence"].tolist()[:count]
+        return self.queries(count)
+
+    def varied_videos(self) -> Path | None:
+        return self.data / "videos/msrvtt" if self.data else None
 
     def backbone(self, model: str = "ViT-B-32-quickgelu") -> str:
         """With random weights, which take the same time as trained ones."""

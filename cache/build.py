@@ -11,14 +11,12 @@ from ..common.files import exclusive
 from ..common.formats import differences, digest
 from ..model.run import only_run
 from .contents import Cache, Clips
-from .file import open_cache, write_cache
+from .file import CLIPS_A_COPY, open_cache, write_cache
 from .parts import Parts
 from .source import Source, canonical, find_source, linked, name_model, run_of
 
 if TYPE_CHECKING:
     from ..model.clip import VideoCLIP
-
-CLIPS_A_COPY = 1024
 
 
 def build_cache(

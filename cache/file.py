@@ -16,6 +16,7 @@ from ..model.adapter import Adapter
 from .contents import Cache, Clips, Queries
 
 FORMAT = Format("prvr cache", 1)
+CLIPS_A_COPY = 1024  # a good size for the parts that `write_cache` is given
 
 
 def write_cache(path: Path, cache: Cache, parts: Iterable[Clips], clips: int) -> None:

@@ -1,8 +1,9 @@
 """Reading text, and writing so that a kill or a full disk never leaves half a file."""
 
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -10,8 +11,12 @@ from filelock import FileLock, Timeout
 from .errors import UserError
 from .remote import is_remote
 
+MAX_TEXT_BYTES, MAX_LINE_CHARACTERS = 256_000_000, 1_000_000
+
 
 def read_text(path: Path) -> str:
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise UserError(f"{path} is over {MAX_TEXT_BYTES // 10**6} MB. Check that it is the right file, or split it.")
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -19,6 +24,15 @@ def read_text(path: Path) -> str:
         raise UserError(
             f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8 (in Excel: 'CSV UTF-8')."
         ) from None
+
+
+def read_lines(path: Path) -> list[str]:
+    """With their ends. Not str.splitlines, which also cuts at separators that JSON strings may hold."""
+    lines = re.findall(r".*\n|.+", read_text(path))
+    for number, line in enumerate(lines, 1):
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise UserError(f"{path}, line {number}: over {MAX_LINE_CHARACTERS:,} characters. Put one query on a line.")
+    return lines
 
 
 @contextmanager
@@ -63,6 +77,8 @@ def exclusive(output: Path) -> Iterator[None]:
     try:
         yield
     finally:
+        with suppress(OSError):  # while it is held, so that nobody locks a file on its way out
+            Path(lock.lock_file).unlink()
         lock.release()
 
 

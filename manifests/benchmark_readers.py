@@ -1,7 +1,6 @@
 """Readers for the files that only one benchmark has. Each takes the file, and its companion if there is one."""
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -12,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from ..common.errors import UserError
-from ..common.files import read_text
+from ..common.files import read_lines, read_text
 from .events import Event, parse_roles
 from .readers import parse_json, read_annotations, text_lines
 from .records import Record, make_record, parse_seconds
@@ -86,7 +85,7 @@ def read_kinetics(path: Path, companion: Path | None) -> Iterator[Record]:
 
 
 def _csv_rows(path: Path, *columns: str) -> list[tuple[str, Any]]:
-    rows = csv.DictReader(io.StringIO(read_text(path)))
+    rows = csv.DictReader(read_lines(path))
     if not set(columns) <= set(rows.fieldnames or ()):
         raise UserError(f"{path} needs the columns {', '.join(columns)}. Use the benchmark's own file.")
     return [(f"{path}, line {rows.line_num}", row) for row in rows]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..common.errors import UserError
-from ..common.files import read_text
+from ..common.files import read_lines, read_text
 from .records import Record, find_fields, make_record
 from .spreadsheet import read_spreadsheet
 
@@ -70,9 +70,7 @@ READERS = {
 
 
 def text_lines(path: Path) -> Iterator[tuple[int, str]]:
-    # Not splitlines, which also cuts at separators that JSON strings may hold.
-    lines = enumerate(read_text(path).split("\n"), 1)
-    return ((number, line.lstrip()) for number, line in lines if line.strip())
+    return ((number, line.lstrip().rstrip("\n")) for number, line in enumerate(read_lines(path), 1) if line.strip())
 
 
 def parse_json(path: Path, text: str, first_line: int = 1) -> Any:

@@ -1,13 +1,12 @@
 """Annotations in CSV or TSV, as spreadsheets save them."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from ..common.errors import UserError
-from ..common.files import read_text
+from ..common.files import read_lines
 from .records import Record, find_fields, make_record
 
 SEPARATORS = ",\t;|"
@@ -15,7 +14,7 @@ HEADER_WITHIN_LINES = 20
 
 
 def read_spreadsheet(path: Path) -> Iterator[Record]:
-    lines = io.StringIO(read_text(path)).readlines()
+    lines = read_lines(path)
     top, separator, header = _find_header(path, lines)
     columns = {ours: header.index(theirs) for ours, theirs in find_fields(header).items()}
     for column in columns.values():

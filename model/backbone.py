@@ -1,6 +1,7 @@
 """Name, check and load an open_clip model."""
 
 import logging
+import textwrap
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -56,8 +57,8 @@ def load_backbone(name: str) -> CLIP:
         raise
     except Exception as error:
         raise UserError(
-            f"Could not load the backbone {name}: {' '.join(str(error).split())[:300]} "
-            f"Check the name and the network. --backbone takes {FORMS}."
+            f"Could not load the backbone {name}: {textwrap.shorten(str(error), 200)} Check the name and the network. "
+            "For a machine that is offline, run prvr-cache fetch on one that shares its $HF_HOME."
         ) from None
     assert isinstance(clip, CLIP)
     return clip

@@ -8,7 +8,7 @@ import numpy as np
 from av.error import FFmpegError
 from av.video.frame import PictureType
 
-from .picture import Squarer, Unreadable
+from .picture import MAX_PIXELS, Squarer, Unreadable
 from .timeline import Packets, Timeline, open_video, scan
 
 Choose = Callable[[Timeline], np.ndarray]  # indices of frames, in any shape
@@ -52,7 +52,8 @@ def decode_straight(path: Path, packets: Packets, indices: np.ndarray) -> tuple[
                 pts.append(frame.pts)
     expected = packets.shown[packets.group >= 0].sum()
     if not pts or expected - len(pts) > max(2, MAX_LOST_SHARE * expected):
-        raise Unreadable(f"it is damaged or too large: {len(pts):,} of {expected:,} frames decode ({failure})")
+        cause = "damaged" if pts else f"damaged, or its frames have over {MAX_PIXELS:,} pixels"
+        raise Unreadable(f"it is {cause}: {len(pts):,} of {expected:,} frames decode ({failure})")
     return packets.timeline(np.array(pts, dtype=float)), jpegs
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from av.error import FFmpegError
 
 from .decode import Choose, Jpegs
-from .picture import DECODER_OPTIONS, Squarer, Unreadable
+from .picture import DECODER_OPTIONS, MAX_PIXELS, Squarer, Unreadable
 from .timeline import Timeline
 
 FRAME_NAME = re.compile(r"(?:[^.].*?)??(\d+)\.(jpe?g|png)", re.IGNORECASE)
@@ -59,6 +59,6 @@ def sample_folder(folder: Media, frame_rate: float, choose: Choose) -> tuple[Tim
         try:
             (frame,) = decoder.decode(av.Packet(read_frame(folder, name)))
         except (FFmpegError, ValueError):
-            raise Unreadable(f"its frame {name} is damaged") from None
+            raise Unreadable(f"its frame {name} is damaged, or has over {MAX_PIXELS:,} pixels") from None
         jpegs[index] = squarer.jpeg(frame)
     return timeline, jpegs

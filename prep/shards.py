@@ -114,5 +114,5 @@ def split_of(name: str) -> str:
     return name.partition("-")[0]
 
 
-def _stamp(path: Path) -> list[int]:
-    return [path.stat().st_size, path.stat().st_mtime_ns]
+def _stamp(path: Path) -> list[int | str]:
+    return [path.stat().st_size, path.stat().st_mtime_ns, *Entry.__annotations__]

@@ -14,6 +14,8 @@ from .picture import DECODER_OPTIONS, Unreadable
 
 # Containers whose packets carry true presentation times. AVI's are guessed, and wrong with B-frames.
 TIMED_CONTAINERS = {"mov", "matroska", "mpegts", "flv"}
+# The whitelist keeps a playlist with a video's name from reaching the network.
+OPEN_OPTIONS = {"protocol_whitelist": "file", **DECODER_OPTIONS}
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,7 @@ class Packets:
 
 
 def open_video(path: Path) -> tuple[InputContainer, av.VideoStream]:
-    # The whitelist keeps a playlist with a video's name from reaching the network.
-    container = av.open(str(path.resolve()), metadata_errors="ignore", options={"protocol_whitelist": "file"})
+    container = av.open(str(path.resolve()), metadata_errors="ignore", options=OPEN_OPTIONS)
     moving = [stream for stream in container.streams.video if Disposition.attached_pic not in stream.disposition]
     best = container.streams.best("video")
     stream = next((each for each in moving if each is best), moving[0] if moving else None)
@@ -133,7 +134,9 @@ def _refuse_if_cut_short(
         promised = (container.duration or 0) / av.time_base
     slack = max(0.25, 0.02 * promised)
     if arrived < promised - slack and not stream.duration:
-        with av.open(str(path.resolve()), metadata_errors="ignore") as whole:  # the sound may go on longer
+        with av.open(
+            str(path.resolve()), metadata_errors="ignore", options=OPEN_OPTIONS
+        ) as whole:  # the sound may go on longer
             ends = ((p.pts + (p.duration or 0)) * p.time_base for p in whole.demux() if p.pts and p.time_base)
             arrived = float(max(ends, default=0))
     if arrived < promised - slack or (ends_mid_packet and stream.frames):

@@ -12,7 +12,7 @@ import pandas as pd
 import simplejpeg
 
 from ..cache.contents import Cache, Clips, Queries
-from ..cache.file import open_cache, write_cache
+from ..cache.file import CLIPS_A_COPY, open_cache, write_cache
 from ..cache.parts import Parts
 from ..cache.source import canonical, describe_model, model_fingerprint, name_model
 from ..common.console import progress, say
@@ -67,13 +67,15 @@ def index_folder(
         known = known_files(old.videos) if old else []
         files, failures = survey(root, paths, known)
         jobs = {each.source: Job(Path(each.id), each.source, indexer.cut) for each in files if not indexer.has(each)}
+        causes = {}
         with progress("Indexing", len(jobs)) as advance:
             for job, clips in local_runner(workers)(Job.sample, jobs.values()) if jobs else ():
                 if isinstance(clips, Unreadable):
-                    failures |= {each.id: str(clips) for each in files if each.source == job.source}
+                    causes[job.source] = str(clips)
                 else:
                     indexer.add(job.source, clips, files)
                 advance(1)
+        failures |= {file.id: causes[file.source] for file in files if file.source in causes}
         files = [file for file in files if indexer.has(file)]
         if failures:
             say(f"{len(failures):,} files were left out:\n{listing((f'{k}: {v}' for k, v in failures.items()), 100)}")
@@ -187,7 +189,13 @@ class Indexer:
         return self.clips.spans[rows] if rows else self.parts.load(self._part(file.source)).spans.copy()
 
     def _clips(self, files: list[File]) -> Iterator[Clips]:
+        """In pieces of many videos, as each write to the file has its price."""
+        piece, count = [], 0
         for number, file in enumerate(files):
             rows = self.published.get(file.source)
             clips = self.clips.rows(rows) if rows else self.parts.load(self._part(file.source))
-            yield replace(clips, video=np.full(len(clips.video), number))
+            piece.append(replace(clips, video=np.full(len(clips.video), number)))
+            count += len(clips.video)
+            if count >= CLIPS_A_COPY or number == len(files) - 1:
+                yield Clips.joined(piece)
+                piece, count = [], 0

@@ -130,3 +130,12 @@ def test_a_video_in_train_and_val_is_refused():
     write_csv(Path("a.csv"), [("a", "x", "", "", "train"), ("a", "y", "", "", "Validation")])
     with pytest.raises(UserError, match=r"line 3.*also in train.*line 2"):
         build_manifest(read_custom(Path("a.csv"))[0])
+
+
+def test_files_and_lines_past_the_limits_are_refused():
+    with Path("huge.jsonl").open("wb") as file:
+        file.truncate(10**10)
+    with pytest.raises(UserError, match="over 256 MB"):
+        read_annotations(Path("huge.jsonl"))
+    with pytest.raises(UserError, match="line 2: over 1,000,000 characters"):
+        read("a.csv", "video,text\n" + "," * 10**6 + "x")

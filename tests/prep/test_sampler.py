@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import av
@@ -165,3 +167,30 @@ def test_sound_alone_is_refused_and_sound_that_outlasts_the_picture_is_not():
         sample(Path("sound.mp4"), 4)
     ffmpeg("-i", write_video(Path("a.mp4")), "-i", "sound.mp4", "-c", "copy", "both.mkv")
     assert sample(Path("both.mkv"), 4)[0].end == pytest.approx(4, abs=0.05)
+
+
+def test_frames_past_the_limit_are_refused_undecoded():
+    frame = Image.new("L", (8200, 8200))
+    Path("frames").mkdir(), frame.save("frames/1.jpg")
+    ffmpeg("-f", "lavfi", "-i", "color=s=64x64:d=0.2", "-c:v", "mjpeg", "small.mkv")
+    with av.open("small.mkv") as source, av.open("huge.mkv", "w") as huge:
+        packet = av.Packet(Path("frames/1.jpg").read_bytes())
+        packet.stream, packet.pts = huge.add_stream_from_template(source.streams.video[0]), 0
+        huge.mux(packet)
+    for media in ("frames", "huge.mkv"):
+        with pytest.raises(Unreadable, match="over 67,108,864 pixels"):
+            sample(Path(media), 1, 3)
+
+
+def test_a_long_video_takes_no_more_memory_than_a_short_one():
+    noise = np.random.default_rng(0).integers(256, size=(100, 64, 64, 3), dtype=np.uint8)
+    short = write_video(Path("short.mp4"), rate=10, pictures=list(noise), options={"qp": "0", "g": "20"})
+    ffmpeg("-stream_loop", 119, "-i", short, "-c", "copy", "long.mp4")
+    code = (
+        "import sys, pathlib, psutil; from prvr.prep.sampler import Cut, sample_clips; from prvr.prep.picture import Squarer;"
+        "peaks, jpeg = [], Squarer.jpeg;"
+        "Squarer.jpeg = lambda *a: peaks.append(psutil.Process().memory_info().rss) or jpeg(*a);"
+        "sample_clips(pathlib.Path(sys.argv[1]), Cut(32)); print(max(peaks))"
+    )
+    peaks = [int(subprocess.check_output([sys.executable, "-c", code, name])) for name in (short, "long.mp4")]
+    assert Path("long.mp4").stat().st_size > 50e6 and peaks[1] - peaks[0] < 10e6
