@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint
+.PHONY: install demo demo-srl test lint bench
 
 install: $(INSTALLED)
 
@@ -15,6 +15,12 @@ demo: install
 	mkdir -p demo
 	cd demo && $(BIN)/prvr-prep demo
 	cd demo && $(BIN)/prvr-train --shards shards/demo
+	cd demo && $(BIN)/prvr-eval report --run runs/demo --overwrite
+
+demo-srl: install
+	mkdir -p demo
+	cd demo && $(BIN)/prvr-prep demo-srl
+	cd demo && $(BIN)/prvr-train --shards shards/demo-srl
 
 test: install
 	$(BIN)/pytest
@@ -23,3 +29,8 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
+
+# The peers that only packing needs have no wheels for some machines, so they are installed only for it.
+bench: install
+	$(if $(filter packing,$(or $(STAGES),packing)),$(BIN)/pip install --quiet --editable ".[bench]")
+	$(BIN)/python -m benchmarks $(STAGES) $(if $(DATA),--data $(DATA))

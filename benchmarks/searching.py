@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import av
 import faiss
@@ -17,7 +18,8 @@ import torch
 from prvr.cache import open_cache
 from prvr.cache.contents import Cache, Clips
 from prvr.cache.file import write_cache
-from prvr.model import affinity_scores
+from prvr.model import Scoring
+from prvr.model.scores import clip_scores
 from prvr.search import index_folder, open_library
 
 from .inputs import Inputs
@@ -57,10 +59,11 @@ def run(inputs: Inputs) -> Iterator[Row]:
         cold = sorted(command("prvr-search", "query", texts[0], "--cache", path)[0] for _ in range(3))[1]
         line = [sys.executable, "-c", WARM_QUERIES, path]
         warm, memory = map(float, subprocess.check_output(line, input=json.dumps(texts), text=True).split())
-        flat, kept = _flat_search_and_recall(path, texts)
+        flat, (kept, _), (weighted_kept, weighted) = _flat_search_and_recall(path, texts)
         note = f"{memory:.2f} GB; keeps {kept:.1f}% of the exact top 10; first opened in {building:.0f} s"
         yield Row(f"A warm query, {windows * FRAMES:,} frames", warm, "faiss flat, without the text", flat, note)
-        yield Row(f"prvr-search query, {windows * FRAMES:,} frames", cold)
+        yield Row("The same by ITA's weighted score", weighted, note=f"keeps {weighted_kept:.1f}%")
+        yield Row("prvr-search query, from cold", cold)
 
 
 @torch.no_grad()
@@ -100,14 +103,16 @@ def _perturbed(seeds: Cache, windows: int, path: Path) -> None:
     write_cache(path, replace(seeds, videos=videos), parts, windows)
 
 
-def _flat_search_and_recall(path: Path, texts: list[str]) -> tuple[float, float]:
-    library = open_library(path)
+def _flat_search_and_recall(path: Path, texts: list[str]) -> tuple[Any, ...]:
+    """Then a recall and a query's time by best frame, and the same by ITA's score."""
+    library, scorings = open_library(path), [Scoring(top_k=1), Scoring()]
     queries, embeddings = torch.stack([library.embed(text) for text in texts]), library.cache.clips.embeddings
-    flat, scores = faiss.IndexFlatIP(embeddings.shape[2]), []
-    for start in range(0, len(embeddings), 1000):
-        frames = embeddings[start : start + 1000].astype(np.float32)
+    flat, scores, recalls = faiss.IndexFlatIP(embeddings.shape[2]), [], []
+    for start in range(0, len(embeddings), 250):
+        frames = embeddings[start : start + 250].astype(np.float32)
         flat.add(frames.reshape(-1, frames.shape[2]))
-        scores.append(affinity_scores(queries, torch.from_numpy(frames), top_k=library.cache.scoring.top_k))
-    exact = torch.cat(scores, 1).topk(10).indices.tolist()
-    kept = [len(set(best) & set(library.ranker.best(query, 10)[0])) for query, best in zip(queries, exact)]
-    return timed(lambda: flat.search(queries[:1].numpy(), 10), repeats=5), 10 * float(np.mean(kept))
+        scores.append(clip_scores(queries, torch.from_numpy(frames), scorings))
+    for library.ranker.scoring, exact in zip(scorings, torch.cat(scores, 2).topk(10).indices.tolist()):
+        kept = [len(set(best) & set(library.ranker.best(query, 10)[0])) for query, best in zip(queries, exact)]
+        recalls.append((10 * float(np.mean(kept)), timed(lambda each=iter(texts): library.search(next(each)), 21)))  # noqa: B008
+    return timed(lambda: flat.search(queries[:1].numpy(), 10), repeats=5), *recalls

@@ -1,5 +1,7 @@
 """What every command does alike: no traceback for a problem that is not a bug."""
 
+import atexit
+import gc
 import inspect
 import sys
 from collections import ChainMap
@@ -47,6 +49,8 @@ def taking(*providers: Callable[..., Any]) -> Callable[[Callable[..., Any]], Cal
 
 
 def run(app: typer.Typer) -> None:
+    gc.set_threshold(100_000)  # importing torch and open_clip makes a million objects, none of them garbage
+    atexit.register(gc.freeze)  # nor need they be searched once more on the way out
     try:
         app()
     except UserError as error:

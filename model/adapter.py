@@ -76,10 +76,10 @@ class Adapter:
         return digest(*(part for name, x in sorted(self.tensors.items()) for part in (name, x.tobytes())))
 
     def build(self) -> "VideoCLIP":
-        from .backbone import SkipRandomFills
+        from .backbone import LoadingOnly
         from .clip import VideoCLIP
 
-        with SkipRandomFills():
+        with LoadingOnly():
             model = VideoCLIP(self.spec, self.tensors)
         self.load_into(model)
         return model

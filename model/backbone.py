@@ -8,6 +8,7 @@ from typing import Any
 
 import open_clip
 from open_clip.model import CLIP, CLIPTextCfg, CLIPVisionCfg
+from torch.nn import Parameter
 from torch.overrides import TorchFunctionMode
 
 from ..common.errors import UserError
@@ -64,12 +65,19 @@ def load_backbone(name: str) -> CLIP:
     return clip
 
 
-class SkipRandomFills(TorchFunctionMode):
-    """For building a model whose every tensor is then loaded. Filling them at random first takes a second."""
+class LoadingOnly(TorchFunctionMode):
+    """For building a model whose every tensor is then loaded: no random fills first, and no copy of the mapped file.
+
+    That saves two seconds and half the memory.
+    """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "") in ("uniform_", "normal_", "kaiming_uniform_"):
+        name = getattr(func, "__name__", "")
+        if name in ("uniform_", "normal_", "kaiming_uniform_"):
             return args[0] if args else kwargs["tensor"]
+        if name == "copy_" and isinstance(args[0], Parameter) and args[0].dtype == args[1].dtype:
+            args[0].data = args[1].view(args[0].shape)
+            return args[0]
         return func(*args, **kwargs or {})
 
 

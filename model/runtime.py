@@ -43,8 +43,9 @@ class Runtime:
         """Move a model here. What is trained, and the heads, stay in fp32."""
         heads = {p for module in model.modules() if isinstance(module, Head) for p in module.parameters()}
         for parameter in model.parameters():
-            exact = parameter.requires_grad or parameter in heads or parameter.ndim == 0
-            parameter.data = parameter.data.to(self.device, torch.float32 if exact else self.dtype)
+            exact = parameter.requires_grad or parameter in heads
+            # Always a copy: one tensor left in the weights' file would keep all of that mapped.
+            parameter.data = parameter.data.to(self.device, torch.float32 if exact else self.dtype, copy=True)
 
     @property
     def allocate(self) -> Callable[[tuple[int, ...]], np.ndarray] | None:

@@ -19,7 +19,7 @@ from .ranker import Ranker
 
 MAX_RESULTS = 1000
 CONTEXT_FRAMES = 32  # how far to each side of its clip a moment may reach
-CLIPS_A_RESULT = 4  # asked for at first, as neighbouring clips merge
+CLIPS_A_RESULT, MAX_CLIPS_A_RESULT = 4, 256  # looked at, as neighbouring clips merge
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Library:
                     hits.append(hit)
                 if len(hits) == top:
                     return hits
-            if count >= len(self.cache.clips.video):
+            if count >= min(len(self.cache.clips.video), MAX_CLIPS_A_RESULT * top):
                 return hits
             count *= CLIPS_A_RESULT
 

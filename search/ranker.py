@@ -12,9 +12,8 @@ from ..cache.contents import Cache
 from ..common.errors import UserError
 from ..common.files import exclusive
 from ..model.scores import best_frames, clip_scores, pool_frames
-from .shortlist import Shortlist, index_path, keep_in_step, needs_shortlist
+from .shortlist import BEST_FRAME_BUDGET, WEIGHTED_BUDGET, Shortlist, index_path, keep_in_step, needs_shortlist
 
-CANDIDATES, CANDIDATES_A_RESULT = 256, 4
 FRAMES_AT_ONCE = 1 << 12
 
 
@@ -23,14 +22,14 @@ class Ranker:
         self.cache, self.scoring = cache, cache.scoring
         self.in_memory = self.shortlist = None
         if not needs_shortlist(cache):
-            frames = F.normalize(torch.from_numpy(cache.clips.embeddings[:]).float(), dim=-1)
-            self.in_memory = frames, frames @ frames.mT
+            frames = torch.from_numpy(cache.clips.embeddings[:]).float()
+            self.in_memory = F.normalize(frames, dim=-1, out=frames), frames @ frames.mT
             return
         if cache.path and not index_path(cache).exists():
             # Not while indexing runs, in a read-only folder, or without faiss.
             with contextlib.suppress(UserError, OSError), exclusive(cache.path):
                 keep_in_step(cache)
-        with contextlib.suppress(UserError, RuntimeError):
+        with contextlib.suppress(UserError, OSError):
             self.shortlist = Shortlist(cache)
 
     def best(self, query: Tensor, count: int) -> tuple[list[int], list[float]]:
@@ -38,18 +37,26 @@ class Ranker:
         embeddings, rows = self.cache.clips.embeddings, np.arange(len(self.cache.clips.video))
         if self.in_memory:
             frames, gram = self.in_memory
-            similarity = (frames.flatten(0, 1) @ query).view(len(frames), -1, 1)
-            scores = pool_frames(similarity, gram, partial(best_frames, similarity, self.scoring.top_k), self.scoring)[
-                :, 0
-            ]
-        elif self.shortlist:
-            rows = self.shortlist.candidates(query.numpy(), max(CANDIDATES, CANDIDATES_A_RESULT * count))
-            scores = self._score(query, np.stack([embeddings[row] for row in rows]))
+            scores = self._pool((frames.flatten(0, 1) @ query).view(len(frames), -1), gram)
+        elif self.shortlist and self.scoring.pooling == "affinity" and self.scoring.threshold is None:
+            wanted, frames = BEST_FRAME_BUDGET if self.scoring.top_k == 1 else WEIGHTED_BUDGET
+            wanted, frames = max(wanted, 4 * count), max(frames, 32 * count)
+            clips, *rough = self.shortlist.rough_frames(query.numpy(), frames, self.scoring.top_k)
+            rows = np.sort(
+                clips[self._pool(*map(torch.from_numpy, rough)).topk(min(wanted, len(clips))).indices.numpy()]
+            )
+            scores = torch.cat(
+                [self._score(query, embeddings[some]) for some in np.array_split(rows, -(-len(rows) // 64))]
+            )
         else:
             size = max(1, FRAMES_AT_ONCE // embeddings.shape[1])
             scores = torch.cat([self._score(query, embeddings[start : start + size]) for start in rows[::size]])
         scores, order = scores.topk(min(count, len(scores)))
         return rows[order.numpy()].tolist(), scores.tolist()
+
+    def _pool(self, cosines: Tensor, grams: Tensor) -> Tensor:
+        best = partial(best_frames, cosines[..., None], self.scoring.top_k)
+        return pool_frames(cosines[..., None], grams, best, self.scoring)[:, 0]
 
     def _score(self, query: Tensor, frames: np.ndarray) -> Tensor:
         return clip_scores(query[None], torch.from_numpy(frames), [self.scoring])[0, 0]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ..cache.contents import Cache
 from ..common.console import progress
@@ -16,7 +17,10 @@ from ..common.files import atomic
 
 EXACT_FRAMES = 250_000  # up to here, scoring every frame is instant
 TRAINING_CLIPS, FRAMES_AT_ONCE = 2048, 1 << 16
-FRAMES_A_CANDIDATE = 8  # a good clip tends to bring several of its frames
+# Clips to score exactly, and frames to ask the index for. A weighted score can come from several frames that
+# are only fairly good, so it takes a longer look.
+BEST_FRAME_BUDGET, WEIGHTED_BUDGET = (768, 6_000), (3072, 400_000)
+GRAM_STEPS = 127  # cosines between a clip's frames are kept in a byte
 
 
 def needs_shortlist(cache: Cache) -> bool:
@@ -34,35 +38,64 @@ def keep_in_step(cache: Cache) -> None:
     assert cache.path
     path = index_path(cache)
     if needs_shortlist(cache) and not path.exists():
-        index = _build(cache.clips.embeddings)
+        index, mean, grams = _build(cache.clips.embeddings)
         with atomic(path) as scratch, scratch.open("wb") as file:
             faiss = need("faiss", "search")
             faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))
+            np.save(file, mean)
+            np.save(file, grams)
     for other in path.parent.glob(f".{glob.escape(cache.path.name)}.{'?' * 16}.faiss"):
         if other != path:
             other.unlink()
 
 
-def _build(embeddings: Any) -> Any:
+def _build(embeddings: Any) -> tuple[Any, np.ndarray, np.ndarray]:
     faiss, (clips, frames, width) = need("faiss", "search"), embeddings.shape
-    # The rotation spreads CLIP's few dominant dimensions over all the codes.
-    index = faiss.index_factory(width, f"RR{width},PQ{width // 2}x4fs", faiss.METRIC_INNER_PRODUCT)
-    sample = np.sort(np.random.default_rng(0).permutation(clips)[:TRAINING_CLIPS])
-    index.train(np.concatenate([embeddings[row] for row in sample]).astype(np.float32))
-    size = max(1, FRAMES_AT_ONCE // frames)
+    random = np.random.default_rng(0)
+    sample = np.concatenate([embeddings[row] for row in np.sort(random.permutation(clips)[:TRAINING_CLIPS])])
+    mean = sample.mean(0, dtype=np.float32)
+    # Whitening frames halfway, and undoing it on the query, keeps inner products and minimises the codes' error in
+    # them. The rotation then spreads what is left of CLIP's few dominant directions over all the codes.
+    variances, axes = np.linalg.eigh(np.cov(sample - mean, rowvar=False))
+    scales, rotation = (
+        (variances + 0.01 * variances.mean() + 1e-12) ** 0.25,
+        np.linalg.qr(random.normal(size=axes.shape))[0],
+    )
+    for_frames, for_queries = ((axes * scales**power @ rotation).astype(np.float32) for power in (-1, 1))
+
+    codes = faiss.index_factory(width, f"PQ{width // 2}x4fs", faiss.METRIC_INNER_PRODUCT)
+    codes.train((sample - mean) @ for_frames)
+    size, grams = max(1, FRAMES_AT_ONCE // frames), np.empty((clips, frames, frames), np.int8)
     with progress("Building the shortlist", clips) as advance:
         for start in range(0, clips, size):
-            index.add(embeddings[start : start + size].reshape(-1, width).astype(np.float32))
+            some = embeddings[start : start + size].astype(np.float32)
+            codes.add((some.reshape(-1, width) - mean) @ for_frames)
+            grams[start : start + size] = np.rint(GRAM_STEPS * (some @ some.mT))
             advance(min(size, clips - start))
-    return index
+    transform = faiss.LinearTransform(width, width, False)
+    faiss.copy_array_to_vector(for_queries.T.ravel(), transform.A)
+    transform.is_trained = True
+    return faiss.IndexPreTransform(transform, codes), mean, grams
 
 
 class Shortlist:
     def __init__(self, cache: Cache) -> None:
-        self.index, self.frames = need("faiss", "search").read_index(str(index_path(cache))), cache.clips.times.shape[1]
+        faiss = need("faiss", "search")
+        with index_path(cache).open("rb") as file:
+            self.index = faiss.read_index(faiss.PyCallbackIOReader(file.read))
+            self.mean, self.grams = np.load(file), np.load(file)
 
-    def candidates(self, query: np.ndarray, count: int) -> np.ndarray:
-        """Up to `count` clips whose best frames look best, in the cache's order."""
-        (frames,) = self.index.search(query[None], min(self.index.ntotal, count * FRAMES_A_CANDIDATE))[1]
-        clips = frames[frames >= 0] // self.frames
-        return np.sort(clips[np.sort(np.unique(clips, return_index=True)[1])[:count]])
+    def rough_frames(self, query: np.ndarray, asked: int, top_k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The clips [C] of the frames that look best, the cosines [C,k] of their best k, and the Grams of those [C,k,k].
+
+        Where fewer than k of a clip's frames look good, the other cosines are -1.
+        """
+        (scores,), (found,) = self.index.search(query[None], min(self.index.ntotal, asked))
+        clip, frame = np.divmod(found[found >= 0], self.grams.shape[1])
+        row, clips = pd.factorize(clip)
+        place = pd.Series(row).groupby(row).cumcount().to_numpy()
+        kept = np.flatnonzero(place < top_k)
+        cosines, frames = np.full((len(clips), top_k), -1, np.float32), np.zeros((len(clips), top_k), int)
+        cosines[row[kept], place[kept]], frames[row[kept], place[kept]] = scores[kept] + self.mean @ query, frame[kept]
+        grams = self.grams[clips[:, None, None], frames[:, :, None], frames[:, None]]
+        return clips, cosines, grams / np.float32(GRAM_STEPS)
