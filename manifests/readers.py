@@ -78,7 +78,9 @@ def parse_json(path: Path, text: str, first_line: int = 1) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         line = first_line + getattr(error, "lineno", 1) - 1
-        raise UserError(f"{path}, line {line}: not valid JSON ({getattr(error, 'msg', error)}). Mend it.") from None
+        raise UserError(
+            f"{path}, line {line}: not valid JSON ({getattr(error, 'msg', error)}). Mend it. A .jsonl file has an object a line, and a .json file one value."
+        ) from None
 
 
 def _from_object(where: str, item: object) -> Record:

@@ -58,6 +58,9 @@ def find_fields(names: list[str]) -> dict[str, str]:
 def make_record(where: str, **fields: Any) -> Record:
     """Check and convert raw values, keyed by the names in FIELD_NAMES."""
     given = {name: value for name, value in fields.items() if value is not None and str(value).strip()}
+    for name in ("video", "query_id"):  # pandas writes whole numbers as 7.0 once a column has had a gap
+        if isinstance(given.get(name), float) and given[name].is_integer():
+            given[name] = int(given[name])
     if not isinstance(given.get("video"), str | int):
         raise UserError(f"{where}: no video is named. Give each query a 'video' (or 'vid_name').")
     event = _event(where, given) if "roles" in given else None

@@ -59,4 +59,4 @@ def _decimal_point(where: str, time: str, separator: str) -> str:
     time = time.strip()
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", time) and separator != ";":
         raise UserError(f"{where}: the time '{time}' is ambiguous. Use a decimal point, and no other mark.")
-    return time.replace(",", ".")
+    return time.replace(",", ".") if re.fullmatch(r"[^,.]*,\d+", time) else time

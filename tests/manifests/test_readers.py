@@ -39,6 +39,10 @@ def test_every_form_gives_the_same_record(name, text):
     assert read(name, text) == [("00607", "a dog, running", [[1.5, 65.5]])]
 
 
+def test_whole_numbers_with_a_point_are_the_same_ids():
+    assert read("a.jsonl", '{"video": 7.0, "text": "x"}') == [("7", "x", [])]
+
+
 def test_caption_lines_keep_hashes_and_dots():
     assert read("a.caption.txt", "a_6.0#enc#0 room #2 ## here\n") == [("a_6.0", "room #2 ## here", [])]
 
