@@ -8,9 +8,9 @@ import torch
 
 from ..common.console import progress
 from ..common.errors import UserError
+from ..manifests.events import MAX_EVENTS
 from ..model.adapter import Adapter
 from ..model.clip import VideoCLIP
-from ..model.spec import MAX_EVENTS
 from ..prep.dataset import Split
 from ..prep.loader import Batch, stream
 from .contents import Cache, Clips, Queries

@@ -66,12 +66,12 @@ def write_result(path: Path, content: bytes, signature: str) -> None:
 
 
 @contextmanager
-def exclusive(output: Path) -> Iterator[None]:
-    """Be the only writer of a file or folder. The system frees the lock if the process is killed."""
+def exclusive(output: Path, patience: float = 2) -> Iterator[None]:
+    """Be the only writer of a file or folder. A kill frees the lock, within moments if there were workers."""
     target = output.resolve()
     lock = FileLock(target.with_name(f".{target.name}.lock"))
     try:
-        lock.acquire(timeout=0)
+        lock.acquire(timeout=patience)
     except Timeout:
         raise UserError(f"Another command is writing {output}. Wait for it, or choose another output.") from None
     try:

@@ -132,7 +132,7 @@ def transitions_table(result: Json) -> Table:
     ]
     note = (
         f"{result['position_share']:.1f}% of the pattern is tied to position; chance gives {result['chance']:.1f}%. "
-        "Dips at the same place in every video come from the model, not the footage."
+        "What exceeds plain CLIP's share comes from the model, not the footage."
     )
     return Table(["Frames", "Mean cosine", "SD"], rows, [note])
 

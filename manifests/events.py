@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+MAX_EVENTS = 5  # a clip
 SHARED_ROLES = {
     "direction": "ADir",
     "purpose": "APrp",

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from .spec import MAX_EVENTS
+from ..manifests.events import MAX_EVENTS
 
 HEAD_WIDTH = 64
 VIDEO, EVENT, FRAME = range(3)

@@ -13,9 +13,9 @@ from torch.nn import functional as F
 from ..common.errors import UserError
 from ..common.formats import Format, Json
 from ..common.settings import STRICT, checked
+from ..manifests.events import MAX_EVENTS
 from .adapter import load_tensors
 from .run import BEST
-from .spec import MAX_EVENTS
 
 FORMAT = Format("prvr situation head", 1)
 CAPTION_WORDS = 15

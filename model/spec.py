@@ -9,7 +9,6 @@ from ..common.errors import UserError
 from ..common.settings import STRICT
 
 DEFAULT_BACKBONE = "ViT-B-32"
-MAX_EVENTS = 5  # that a contextualizer takes at once
 
 
 @with_config(STRICT)

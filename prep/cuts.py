@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..common.errors import UserError
+from ..manifests.events import MAX_EVENTS
 from ..manifests.manifest import Manifest
 from .frame_folder import numbered_frames
 from .sampler import Cut, Sampling
@@ -16,7 +17,7 @@ from .shards import Video
 from .timeline import stated_duration
 from .workers import local_runner
 
-MAX_EVENTS_A_CLIP, FRAMES_AN_EVENT = 5, 4
+FRAMES_AN_EVENT = 4
 USUAL_FRAME_RATE = 3.0
 VIDEOS_TO_PROBE = 32
 
@@ -24,7 +25,7 @@ VIDEOS_TO_PROBE = 32
 def choose_sampling(manifest: Manifest, options: dict[str, Any]) -> Sampling:
     if manifest.events is None:
         return Sampling(**options)
-    slots = min(MAX_EVENTS_A_CLIP, int(manifest.events["event"].max()) + 1)
+    slots = min(MAX_EVENTS, int(manifest.events["event"].max()) + 1)
     return Sampling(**{"frames": slots * FRAMES_AN_EVENT, "jitter": 1, "events": slots, **options})
 
 

@@ -69,7 +69,7 @@ class Library:
                 return hits
             count *= CLIPS_A_RESULT
 
-    def timeline(self, query: Tensor, video: str, points: int = 200) -> list[list[float]]:
+    def timeline(self, query: Tensor, video: str, points: int = 80) -> list[list[float]]:
         """[time, score] pairs over a whole video, each the best frame of its stretch."""
         scores, times = self._curve(query, self._clips_of(self.rows[video]))
         stretches = np.array_split(np.arange(len(times)), min(points, len(times)))

@@ -27,7 +27,7 @@ class Ranker:
             return
         if cache.path and not index_path(cache).exists():
             # Not while indexing runs, in a read-only folder, or without faiss.
-            with contextlib.suppress(UserError, OSError), exclusive(cache.path):
+            with contextlib.suppress(UserError, OSError), exclusive(cache.path, patience=0):
                 keep_in_step(cache)
         with contextlib.suppress(UserError, OSError):
             self.shortlist = Shortlist(cache)

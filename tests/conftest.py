@@ -1,10 +1,10 @@
 import json
+import os
 
 import pytest
 from hypothesis import settings
-from support import SHARED, lacking, write_events, write_raw
+from support import SHARED, command, lacking, write_events, write_raw
 
-from prvr import UserError
 from prvr.prep import prepare
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -27,12 +27,13 @@ def _environment(request, tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def _openai_weights():
-    from prvr.model.backbone import load_backbone
+    """CI downloads them. A user's test run stays offline."""
+    from huggingface_hub import try_to_load_from_cache
 
-    try:
-        load_backbone("ViT-B-32")
-    except UserError as error:
-        lacking(str(error))
+    cached = try_to_load_from_cache("timm/vit_base_patch32_clip_224.openai", "open_clip_model.safetensors")
+    if not cached and not os.environ.get("CI"):
+        pytest.skip("OpenAI's ViT-B/32 is not downloaded; run prvr-cache fetch")
+    assert command("prvr-cache fetch") == 0
 
 
 @pytest.fixture(scope="session")

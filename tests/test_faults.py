@@ -19,6 +19,8 @@ from support import BIN, command, contents, write_video
 
 from prvr.cache import build_cache
 
+pytestmark = pytest.mark.slow
+
 KILLS = 20
 
 # Children are forked from a process that has done the slow imports, and nothing else.
@@ -39,12 +41,12 @@ CHILD = """
 import importlib, multiprocessing, os, resource, sys
 from prvr.cache import encode
 from prvr.prep import pack
-from prvr.search import indexing
+from prvr.search import indexer
 from prvr.train import loop
 
 os.chdir(folder)
 multiprocessing.set_start_method("fork", force=True)
-pack.FRAMES_A_SHARD, encode.FRAMES_A_BATCH, loop.SAVE_EVERY_SECONDS, indexing.PUBLISH_EVERY_SECONDS = 24, 4, 0, 0
+pack.FRAMES_A_SHARD, encode.FRAMES_A_BATCH, loop.SAVE_EVERY_SECONDS, indexer.PUBLISH_EVERY_SECONDS = 24, 4, 0, 0
 sys.stdout = sys.stderr = open("said.txt", "w", buffering=1)
 resource.setrlimit(resource.RLIMIT_FSIZE, (file_size, file_size))
 sys.argv = line.split()
@@ -118,7 +120,6 @@ def test_kills_and_a_full_disk_cost_nothing(job):
             child.kill(), child.join()
             kills += child.exitcode == -signal.SIGKILL
             assert child.exitcode in (0, -signal.SIGKILL), Path("said.txt").read_text()
-            time.sleep(0.05)  # for its workers to notice
         assert finish(line) == 0, Path("said.txt").read_text()
         assert result() == expected
 

@@ -6,22 +6,23 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 import time
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 from file_server import serving
 from support import BIN, contents, lacking, write_raw
 
 from prvr import UserError
-from prvr.cache import build_cache, encode
+from prvr.cache import build_cache, cluster, encode
 from prvr.common import remote
 from prvr.prep import Dataset, pack, prepare, stream
 from prvr.train import train
 from prvr.train.state import State, read_metrics
+
+pytestmark = pytest.mark.slow
 
 
 def free_port():
@@ -83,60 +84,61 @@ def test_ranks_make_one_processs_gradients_and_metrics(request, backbone, data, 
 
 
 def test_sigterm_saves_and_the_run_resumes_with_another_number_of_ranks(shards, backbone):
-    settings = {"backbone": backbone, "epochs": 25, "batch_size": 2, "lr": 1e-5}
+    settings = {"backbone": backbone, "epochs": 40, "batch_size": 2, "lr": 1e-5}
     launched = torchrun(2, shards, "run", settings)
     wait_until(Path("run/best.safetensors").exists)
     launched.send_signal(signal.SIGTERM)
     assert "Told to stop. Saved step" in launched.communicate(timeout=60)[0]
-    assert 5 < State.load(Path("run")).step < 125
+    assert 5 < State.load(Path("run")).step < 200
     assert_same_run(*(train(shards, name, device="cpu", precision="fp32", **settings) for name in ("run", "one")))
 
 
 @pytest.fixture
-def cluster(monkeypatch):
+def nodes(monkeypatch):
     """Two nodes of a core each."""
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # keeps Ray on loopback
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     from ray.cluster_utils import Cluster
 
     node = {"num_cpus": 1, "object_store_memory": 100_000_000, "node_ip_address": "127.0.0.1"}
-    nodes = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
-    nodes.add_node(**node)
-    yield nodes
-    nodes.shutdown()
+    both = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+    both.add_node(**node)
+    yield both
+    both.shutdown()
 
 
-def kill_a_worker_once(condition, task):
-    """Returns a list that will hold the id of the process, one of this test's own, that was killed."""
-    killed = []
+def dying_midway(work, name):
+    """`work`, but the worker that makes the tenth call is killed in it."""
+    calls = Path(name).resolve()
+    calls.touch()
 
-    def kill():
-        wait_until(condition)
-        while not killed and condition():
-            for process in psutil.Process().children(recursive=True):
-                try:
-                    if not killed and task in " ".join(process.cmdline()):
-                        process.kill()
-                        killed.append(process.pid)
-                except psutil.Error:
-                    pass
+    def call(*arguments):
+        with calls.open("a") as file:
+            file.write(".")
+        if calls.stat().st_size >= 10 and not calls.with_suffix(".killed").exists():
+            calls.with_suffix(".killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return work(*arguments)
 
-    threading.Thread(target=kill, daemon=True).start()
-    return killed
+    return call
 
 
-def test_a_two_node_cluster_that_loses_workers_gives_one_machines_output(cluster, backbone, monkeypatch):
-    raw = write_raw(Path("raw"), train=2, val=46)
+def test_a_two_node_cluster_that_loses_workers_gives_one_machines_output(nodes, backbone, monkeypatch):
+    raw = write_raw(Path("raw"), train=2, val=22)
     monkeypatch.setattr(pack, "FRAMES_A_SHARD", 24)
     monkeypatch.setattr(encode, "FRAMES_A_BATCH", 4)
-    killed = kill_a_worker_once(lambda: any(Path("ray/custom/.packing").glob("*.piece")), "ray::_attempt")
-    shards = prepare("custom", "ray", **raw, ray=cluster.address)
-    assert killed and contents(shards) == contents(prepare("custom", "local", **raw))
+    local = contents(prepare("custom", "local", **raw))
+    monkeypatch.setattr(
+        pack, "pack_video", dying_midway(lambda job: import_module("prvr.prep.pack").pack_video(job), "packs")
+    )
+    shards = prepare("custom", "ray", **raw, ray=nodes.address)
+    assert contents(shards) == local and Path("packs.killed").exists() and Path("packs").stat().st_size <= 24 + 2
 
-    killed = kill_a_worker_once(Path(".ray.h5.parts").exists, "ray::_encode")
+    work = dying_midway(lambda *arguments: import_module("prvr.cache.cluster")._encode(*arguments), "encodes")
+    monkeypatch.setattr(cluster, "_encode", work)
     options = {"shards": shards, "backbone": backbone, "device": "cpu"}
-    ours, local = build_cache("ray.h5", ray=cluster.address, **options), build_cache("local.h5", **options)
-    assert killed and ours.about == local.about
+    ours, local = build_cache("ray.h5", ray=nodes.address, **options), build_cache("local.h5", **options)
+    assert ours.about == local.about and Path("encodes.killed").exists()
     np.testing.assert_allclose(ours.clips.embeddings[:], local.clips.embeddings[:], atol=1e-3)
 
 

@@ -35,7 +35,7 @@ function card(hit) {
   const points = hit.timeline.map(([time, score]) => `${across(time)},${92 - (84 * (score - low)) / (high - low || 1)}`);
   part("polyline").setAttribute("points", points.join(" "));
   part("rect").setAttribute("x", across(hit.start));
-  part("rect").setAttribute("width", Math.max(1, across(hit.end - hit.start)));
+  part("rect").setAttribute("width", Math.max(3, across(hit.end - hit.start)));
   part("img").onerror = (event) => event.target.remove();
   part("img").src = address("thumbnail", { video: hit.video, time: hit.peak });
   part("b").textContent = hit.video.split(/[\\/]/).pop();

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from safetensors.torch import save_file
 from support import moving_picture, slow_score
 from torch.nn import functional as F
 
@@ -21,6 +23,7 @@ from prvr.model import (
     affinity_scores,
     pick_runtime,
     plain_clip,
+    runtime,
     scores,
 )
 from prvr.model.adapter import snapshot
@@ -33,10 +36,10 @@ FRAMES = np.array([[moving_picture(t, clip, (224, 224)) for t in range(4)] for c
 TEXTS = ["a dog", "two\nlines 🐕", "word " * 200, *(f"query {'long ' * n}!" for n in range(20))]
 
 
-def adapted(backbone, runtime=FP32, **settings):
+def adapted(backbone, where=FP32, **settings):
     """With every trained tensor away from its start."""
     torch.manual_seed(0)
-    model = VideoCLIP(ModelSpec(backbone, frames=4, **settings)).place(runtime)
+    model = VideoCLIP(ModelSpec(backbone, frames=4, **settings)).place(where)
     for tensor in model.trained().values():
         tensor.data += 0.05 * torch.randn_like(tensor)
     return model
@@ -193,3 +196,36 @@ def test_only_the_relative_bias_lets_groups_tell_a_motion_from_its_reverse(backb
         optimizer.step()
     frames, direction = sliding_bars(seed=1, count=10)
     assert (logits(frames).argmax(1) == direction).float().mean() == accuracy
+
+
+@pytest.mark.parametrize("settings", [{}, {"lora_layers": ("q", "k", "v")}])
+def test_the_memory_estimate_covers_what_the_backward_pass_keeps(backbone, settings):
+    model, storages = adapted(backbone, **settings), {}
+    weights = {parameter.untyped_storage().data_ptr() for parameter in model.parameters()}
+
+    def keep(tensor):
+        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        model.image(torch.from_numpy(FRAMES))
+    kept = sum(storage.nbytes() for pointer, storage in storages.items() if pointer not in weights)
+    estimate = 4 * 20 * model.image.positions.numel() * runtime.SAVED_VALUES * len(model.image.blocks)
+    assert 0.6 * estimate < kept < 1.1 * estimate  # WORKING_VALUES has room for the rest
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("name", "gigabytes"), [("ViT-B-32-quickgelu", 11), ("ViT-L-14-quickgelu", 22)])
+def test_the_papers_batch_trains_on_a_small_card(name, gigabytes):
+    config = open_clip.get_model_config(name)
+    Path("open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    save_file(open_clip.CLIP(**config).state_dict(), "open_clip_model.safetensors")
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(min(1.0, gigabytes * 2**30 / torch.cuda.mem_get_info()[1]))
+    try:
+        model = VideoCLIP(ModelSpec("local-dir:.", frames=32)).place(pick_runtime("cuda"))
+        frames = model.encode_frames(torch.randint(256, (48, 32, 224, 224, 3), dtype=torch.uint8))
+        affinity_scores(model.encode_text([[1] * 30] * 240), frames).logsumexp(1).mean().backward()
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert model.image.frame_embedding.grad.isfinite().all()

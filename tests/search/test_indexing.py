@@ -13,7 +13,7 @@ from support import command, ffmpeg, slow_score, write_video
 from prvr import UserError
 from prvr.cache import build_cache, encode, open_cache
 from prvr.common.files import exclusive
-from prvr.search import index_folder, indexing, open_library, shortlist
+from prvr.search import index_folder, indexer, open_library, shortlist
 
 
 @pytest.fixture
@@ -72,17 +72,17 @@ def test_an_unmounted_root_prunes_nothing_and_a_moved_one_is_found_again(folder,
 
 
 def test_queries_work_while_indexing_and_a_kill_keeps_what_was_done(folder, backbone, encoded, monkeypatch):
-    add, seen = indexing.Indexer.add, []
+    add, seen = indexer.Indexer.add, []
 
-    def interrupted(indexer, *arguments):
-        add(indexer, *arguments)
+    def interrupted(*arguments):
+        add(*arguments)
         seen.append(len({hit.video for hit in open_library("new.h5").search("waves", 50)}))
         if len(seen) == 2:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(indexing, "PUBLISH_EVERY_SECONDS", -1)
-        patch.setattr(indexing.Indexer, "add", interrupted)
+        patch.setattr(indexer, "PUBLISH_EVERY_SECONDS", -1)
+        patch.setattr(indexer.Indexer, "add", interrupted)
         index_folder("videos", "new.h5", backbone=backbone)
     index_folder("videos", "new.h5")
     assert seen == [1, 1] and len(encoded) == 3

@@ -75,12 +75,13 @@ def test_the_page_in_a_browser(site):
 
         hits = client.get("/api/search", params={"q": HOSTILE, "top": 24}).json()["results"]
         late = max((hit for hit in hits if Path(hit["video"]).stem == HOSTILE), key=lambda hit: hit["start"])
-        playing = "(from) => { const v = document.querySelector('video'); return v.videoWidth && v.currentTime > from }"
+        playing = "() => { const v = document.querySelector('video'); return v.videoWidth && v.played.length }"
         page.locator("li button").nth(hits.index(late)).click()
-        page.wait_for_function(playing, arg=late["start"], timeout=4000)
+        page.wait_for_function(playing)
+        assert page.evaluate("document.querySelector('video').played.start(0)") == pytest.approx(late["start"], abs=0.3)
         page.keyboard.press("Escape")
         page.locator("li button", has_text="old.avi").first.click()
         expect(page.locator("#playing")).to_contain_text("converted preview")
-        page.wait_for_function(playing, arg=0)
+        page.wait_for_function(playing)
     assert late["start"] > 5 and not problems
     assert all(request.url.startswith((str(client.base_url), "data:")) for request in requests)
