@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 BIN = Path(sys.executable).parent
 
 
@@ -31,11 +33,11 @@ def duration(seconds: float) -> str:
 
 def timed(work: Callable[[], object], repeats: int = 1, warm_ups: int = 0) -> float:
     """The median wall time, waiting for the GPU if one is in use."""
-    torch, times = sys.modules.get("torch"), []
+    times = []
     for _ in range(warm_ups + repeats):
         start = time.perf_counter()
         work()
-        if torch and torch.cuda.is_initialized():
+        if torch.cuda.is_initialized():
             torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
     return sorted(times[warm_ups:])[repeats // 2]
@@ -63,10 +65,12 @@ def ffmpeg(*arguments: object) -> None:
 
 @contextmanager
 def one_core() -> Iterator[None]:
-    """Confine this thread, and the threads and processes that it starts."""
-    cores = os.sched_getaffinity(0)
+    """Confine this thread, and the threads and processes that it starts. torch must not spin a second thread there."""
+    cores, threads = os.sched_getaffinity(0), torch.get_num_threads()
     os.sched_setaffinity(0, {min(cores)})
+    torch.set_num_threads(1)
     try:
         yield
     finally:
         os.sched_setaffinity(0, cores)
+        torch.set_num_threads(threads)

@@ -1,4 +1,4 @@
-"""prvr-prep on one core, whole command, beside other ways to the same frames. Peers' imports are not timed."""
+"""prvr-prep on one core, beside other ways to the same frames. No Python program's start is counted."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -19,7 +19,7 @@ SHORT_SIDE = f"scale='if(gt(iw,ih),-2,{SIZE})':'if(gt(iw,ih),{SIZE},-2)'"
 
 
 def run(inputs: Inputs) -> Iterator[Row]:
-    # The number is how many copies prvr-prep gets, so that its start is shared out as on a real dataset.
+    # The number is how many copies prvr-prep gets, so that it runs for some seconds.
     cases = {
         "10 real videos, 270p, 30 s": (inputs.real_videos()[:10], 6),
         "480p, 150 s, GOP 250": ([inputs.video(480, 150, 250)], 10),
@@ -64,7 +64,9 @@ def _prep(videos: list[Path], copies: int, count: int, folder: Path) -> float:
     total = len(videos) * copies
     (raw / "val.csv").write_text("video,text\n" + "".join(f"{number},x\n" for number in range(total)))
     options = ["--videos", raw, "--annotations", raw, "--frames", count, "--frame-rate", 3, "--workers", 1]
-    return command("prvr-prep", "custom", "--out", folder / f"out{count}", *options)[0] / total
+    line = ["custom", "--out", folder / f"out{count}", *options]
+    start = min(command("prvr-prep", *line, "--manifest-only")[0] for _ in range(2))
+    return (command("prvr-prep", *line)[0] - start) / total
 
 
 def reencode(video: Path, target: Path) -> None:

@@ -59,9 +59,9 @@ def test_frames_and_times_are_those_of_a_full_decode(name):
 
 def test_ordinary_files_are_not_decoded_in_full(monkeypatch):
     monkeypatch.setattr(decode, "decode_straight", None)
-    for name in ("h264.mp4", "h264.mkv", "hevc-closed.mp4", "vp9.webm", "av1.mp4"):
+    for name in ("h264.mp4", "h264.mkv", "h264.ts", "hevc-closed.mp4", "vp9.webm", "av1.mp4"):
         path = write_video(Path(name), frames=75, rate=25, codec=KINDS[name][0], options=KINDS[name][1])
-        assert len(sample(path, 4)[0].jpegs) == 4
+        assert [len(sample(path, count)[0].jpegs) for count in (2, 4)] == [2, 4]
 
 
 def test_a_stream_that_starts_between_keyframes():
