@@ -44,10 +44,8 @@ def build_cache(
             _refuse(path, differences(old.about | {"backbone": old.adapter.spec.backbone}, settings))
             return old
         run, shards = run_of(old), linked(old, "shards")
-        split, backbone = (
-            split or old.about["split"],
-            backbone or (None if run else old.adapter.spec.backbone),
-        )
+        split = split or old.about["split"]
+        backbone = backbone or (None if run else old.adapter.spec.backbone)
 
     source = find_source(run if run or shards else only_run(), shards, split or "val", backbone)
     if old:
@@ -76,9 +74,8 @@ def _build(
     from .encode import cache_of
 
     runtime, split = pick_runtime(device, precision), source.split
-    say(
-        f"Building {path} from {name_model(source.adapter, source.run)}, on {f'Ray, in {runtime.precision}' if ray else runtime}."
-    )
+    where = f"Ray, in {runtime.precision}" if ray else runtime
+    say(f"Building {path} from {name_model(source.adapter, source.run)}, on {where}.")
     model = source.adapter.build().place(runtime)
     source = replace(source, adapter=replace(source.adapter, weights=model.weights))
     about = source.about(path)

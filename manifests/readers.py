@@ -79,7 +79,8 @@ def parse_json(path: Path, text: str, first_line: int = 1) -> Any:
     except (ValueError, RecursionError) as error:
         line = first_line + getattr(error, "lineno", 1) - 1
         raise UserError(
-            f"{path}, line {line}: not valid JSON ({getattr(error, 'msg', error)}). Mend it. A .jsonl file has an object a line, and a .json file one value."
+            f"{path}, line {line}: not valid JSON ({getattr(error, 'msg', error)}). Mend it. "
+            "A .jsonl file has an object a line, and a .json file one value."
         ) from None
 
 

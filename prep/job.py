@@ -92,7 +92,7 @@ def prepare(
         cuts = plan_cuts(manifest, sampling)
         media, causes = _get_media(benchmark, root, list(cuts), output, download=not videos, yes=yes)
         sampling = with_frame_rate(sampling, manifest, media)
-        output.keep_what_fits(list(cuts), sampling, overwrite)
+        output.keep_what_fits(cuts, sampling, overwrite)
         archive = find_archive(root) if sampling.frame_rate else []
         if not (media or archive or causes or output.packed):
             raise UserError(f"The manifests are in {folder}. {where_to_get_videos(benchmark, root)}")

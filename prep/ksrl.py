@@ -30,7 +30,7 @@ class Labelling:
     limit: int = 40_000
     labeller: str | None = None
     endpoint: str | None = None
-    labels: Path | None = None  # events that the user already has, in place of asking
+    labels: Path | str | None = None  # events that the user already has, in place of asking
     from_folders: bool = False
 
 
@@ -49,7 +49,7 @@ def records_from_folders(root: Path) -> list[Record]:
 def choose_clips(records: list[Record], labelling: Labelling) -> list[Record]:
     """Take a clip of each action in turn, so that a larger limit keeps all that a smaller one chose."""
     if labelling.labels:
-        known = {record.video_id: record.event for record in read_annotations(labelling.labels) if record.event}
+        known = {each.video_id: each.event for each in read_annotations(Path(labelling.labels)) if each.event}
         records = [with_event(record, event) for record in records if (event := known.get(record.video_id))]
         if not records:
             raise UserError(f"{labelling.labels} has no event for any of these clips. Check its 'video' values.")
@@ -73,7 +73,7 @@ def label(records: list[Record], output: Output, labelling: Labelling, overwrite
     """Give packed clips their roles, asking only what the folder's answers do not hold yet."""
     if labelling.labels:
         by = f"model-labelled by {labelling.labeller}, " if labelling.labeller else ""
-        output.notes["labels"] = f"{by}imported from {labelling.labels.name}"
+        output.notes["labels"] = f"{by}imported from {Path(labelling.labels).name}"
         return records
     name, log = labelling.labeller or DEFAULT_LABELLER, output.folder / ANSWERS
     answers = _read_answers(log)

@@ -79,7 +79,7 @@ def find_media(root: Path, video_ids: Iterable[str], id_prefix: str = "") -> dic
             for depth in depths:
                 by_name[_spelling("/".join([*folders, last][-depth - 1 :]))].append(path)
 
-    found, clashes = {}, []
+    found, names, clashes = {}, {}, []
     for video_id in video_ids:
         paths = by_name.get(_spelling(video_id)) or by_name.get(video_id.removeprefix(id_prefix), [])
         exact = [path for path in paths if path == root / video_id and path.is_file()]
@@ -89,6 +89,8 @@ def find_media(root: Path, video_ids: Iterable[str], id_prefix: str = "") -> dic
             clashes.append(f"{video_id}: {' and '.join(map(str, paths))}")
         elif paths:
             found[video_id] = paths[0]
+            if (other := names.setdefault(paths[0], video_id)) != video_id:
+                raise UserError(f"'{other}' and '{video_id}' both mean {paths[0]}. Use one name in the annotations.")
     if clashes:
         raise UserError(
             f"Several files match one video:\n{listing(clashes)}\n"

@@ -11,7 +11,7 @@ from ..common.formats import Json, differences
 from ..manifests.benchmarks import Benchmark
 from ..manifests.manifest import Manifest
 from .dataset import CLIPS, INFO, read_info, write_dataset, write_info
-from .sampler import Sampling
+from .sampler import Cut, Sampling
 from .shards import ShardStore, Video, split_of
 
 
@@ -30,7 +30,7 @@ class Output:
     def frame_rate(self) -> float | None:
         return self.before["sampling"]["frame_rate"] if self.before else None
 
-    def keep_what_fits(self, wanted: list[Video], sampling: Sampling, overwrite: bool) -> None:
+    def keep_what_fits(self, wanted: dict[Video, Cut], sampling: Sampling, overwrite: bool) -> None:
         """Narrow `packed` to the videos that can stay. Dropping any takes --overwrite, as their media may be gone."""
         if self.before is None:
             return
@@ -43,7 +43,8 @@ class Output:
                 f"{self.folder} was packed otherwise:\n{listing(changed + dropped)}\n"
                 "Pass --overwrite to replace it, or --name to pack beside it."
             )
-        self.packed = set() if changed else self.packed & set(wanted)
+        sources = {} if changed else self.store.sources()
+        self.packed = {video for video, cut in wanted.items() if sources.get(video, "").endswith(cut.fingerprint)}
 
     def mark_unfinished(self) -> None:
         """Keep readers away while the shards and the tables disagree."""

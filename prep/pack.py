@@ -46,7 +46,7 @@ class Work:
     sampling: Sampling
 
     def job(self, video: Video, media: Media) -> Job:
-        source = digest(fingerprint(media), self.cuts[video].events)
+        source = f"{fingerprint(media)}-{self.cuts[video].fingerprint}"
         media = media.absolute() if isinstance(media, Path) else media  # a cluster's workers start elsewhere
         return Job(video, media, source, self.cuts[video], self.sampling.frame_rate)
 

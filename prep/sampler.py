@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ..common.errors import UserError
+from ..common.formats import digest
 from .decode import sample_file
 from .frame_folder import Media, sample_folder
 from .picture import Unreadable
@@ -52,6 +53,11 @@ class Cut:
     window: float | None = None
     events: tuple[tuple[float, float], ...] = ()
     slots: int = 1  # events a clip
+
+    @property
+    def fingerprint(self) -> str:
+        """Of what the annotations decide. The rest is the dataset's sampling."""
+        return digest(self.events)
 
     def parts(self, timeline: Timeline) -> np.ndarray:
         """Each clip's spans [C,slots,2], which share its frames. A short last clip repeats its last event."""

@@ -24,7 +24,7 @@ class Entry:
     start: float
     end: float
     duration: float  # of the video
-    source: str  # the media's fingerprint
+    source: str  # fingerprints of the media and of its events' times
     crc32: int  # of the whole sample
     offset: int
     size: int

@@ -2,15 +2,17 @@
 
 import multiprocessing
 import os
+import signal
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
 from itertools import islice
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import loky
-from pebble import ProcessExpired, ProcessPool
 
 from .frame_folder import Media
 from .picture import Unreadable
@@ -43,21 +45,26 @@ def local_runner(workers: int | None = None) -> Runner:
 def run_jobs(
     work: Callable[[Job], Result], jobs: Iterable[Job], workers: int
 ) -> Iterator[tuple[Job, Result | Unreadable]]:
-    """Few jobs are in flight, so few results wait in memory."""
-    waiting = iter(jobs)
-    running: dict[Future[Result], Job] = {}
-    pool = ProcessPool(workers, initializer=_end_with_parent)
+    """A worker has one job at a time and a pipe of its own, so whatever befalls it has one file to blame."""
+    waiting, busy = iter(jobs), []
     try:
-        while True:
-            for job in islice(waiting, 2 * workers - len(running)):
-                running[pool.schedule(work, [job], timeout=patience(job))] = job
-            if not running:
-                return
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                yield running.pop(future), _outcome(future)
+        for job in islice(waiting, workers):
+            busy.append(Worker(work))
+            busy[-1].give(job)
+        while busy:
+            oldest = min(busy, key=lambda each: each.deadline)
+            ready = wait([each.pipe for each in busy], max(0, oldest.deadline - time.monotonic()))
+            for worker in [each for each in busy if each.pipe in ready] or [oldest]:
+                finished = worker.job, worker.outcome()
+                if (job := next(waiting, None)) is None:
+                    busy.remove(worker)
+                    worker.stop()
+                else:
+                    worker.give(job)
+                yield finished
     finally:
-        pool.stop()
-        pool.join()
+        for worker in busy:
+            worker.stop()
 
 
 def patience(job: HasMedia) -> float:
@@ -65,25 +72,58 @@ def patience(job: HasMedia) -> float:
     return PATIENCE_SECONDS + PATIENCE_SECONDS_A_MEGABYTE * size / 1e6
 
 
-def _outcome(future: Future[Result]) -> Result | Unreadable:
-    try:
-        return future.result()
-    except Unreadable as failure:
+class Worker:
+    def __init__(self, work: Callable[[Any], Any]) -> None:
+        self.work = work
+        self._start()
+
+    def give(self, job: Any) -> None:
+        if not self.process.is_alive():
+            self._start()
+        self.job, self.deadline = job, time.monotonic() + patience(job)
+        self.pipe.send(job)
+
+    def outcome(self) -> Any:
+        """To be asked when its pipe is ready, or its time is up."""
+        try:
+            if self.pipe.poll():
+                return self.pipe.recv()
+            failure = Unreadable("the decoder hung on it")
+        except (EOFError, OSError):
+            failure = Unreadable("the decoder crashed on it, or ran out of memory")
+        self.stop()
         return failure
-    except TimeoutError:
-        return Unreadable("the decoder hung on it")
-    except ProcessExpired:
-        return Unreadable("the decoder crashed on it, or ran out of memory")
-    except OSError as error:
-        return Unreadable(f"it cannot be read ({error.strerror})")
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.join()
+        self.pipe.close()
+
+    def _start(self) -> None:
+        self.pipe, theirs = multiprocessing.Pipe()
+        self.process = multiprocessing.Process(target=_serve, args=(self.work, theirs), daemon=True)
+        self.process.start()
+        theirs.close()
+
+
+def _serve(work: Callable[[Any], Any], pipe: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command stops its workers itself
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    with suppress(EOFError, BrokenPipeError):
+        while job := pipe.recv():
+            try:
+                outcome = work(job)
+            except Unreadable as failure:
+                outcome = failure
+            except OSError as error:
+                outcome = Unreadable(f"it cannot be read ({error.strerror})")
+            except Exception as error:  # a file that trips a library in a new way still costs only itself
+                outcome = Unreadable(f"the decoder failed on it ({error!r})")
+            pipe.send(outcome)
 
 
 def _end_with_parent() -> None:
     """A worker that outlived a killed command would keep its lock on the output."""
-
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -44,9 +44,8 @@ def fetch_clips(source: VideoSource, video_ids: list[str], folder: Path, yes: bo
     failures, threads = {}, ThreadPoolExecutor(AT_ONCE)
     with exclusive(folder), progress("Fetching", len(wanted)) as advance:
         try:
-            for clips, cause in zip(
-                wanted.values(), threads.map(lambda name: _fetch(source, name, wanted[name], folder), wanted)
-            ):
+            causes = threads.map(lambda name: _fetch(source, name, wanted[name], folder), wanted)
+            for clips, cause in zip(wanted.values(), causes):
                 if cause and GONE.search(cause) and not FOR_NOW.search(cause):
                     gone |= dict.fromkeys(clips, f"gone from YouTube: {cause}")
                     write_atomic(listed, json.dumps(gone, indent=1))

@@ -101,7 +101,8 @@ def _settings(
     if old and not overwrite and not (same_model and fps == old.about["library"]["fps"]):
         raise UserError(
             f"{path} was made by {describe_model(old)} at {old.about['library']['fps']:.3g} frames a second, not by "
-            f"{name_model(adapter, Path(run) if run else None)} at {fps:.3g}. Pass --overwrite, or name another --cache."
+            f"{name_model(adapter, Path(run) if run else None)} at {fps:.3g}. "
+            "Pass --overwrite, or name another --cache."
         )
     library = {"frames": adapter.spec.frames or WINDOW_FRAMES, "fps": fps}
     return old.adapter if old and same_model else adapter, {"library": library, "run": ways}

@@ -1,6 +1,6 @@
 """For large libraries: a faiss index of every frame at two bits a dimension, to pick clips worth scoring exactly.
 
-It is scanned whole. Sentences lie far from all frames in CLIP's space, so an inverted file would look in the wrong cells.
+It is scanned whole. Sentences lie far from all frames in CLIP's space, which suits an inverted file badly.
 """
 
 import glob
@@ -86,7 +86,7 @@ class Shortlist:
             self.mean, self.grams = np.load(file), np.load(file)
 
     def rough_frames(self, query: np.ndarray, asked: int, top_k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The clips [C] of the frames that look best, the cosines [C,k] of their best k, and the Grams of those [C,k,k].
+        """The clips [C] of the frames that look best, with the cosines [C,k] and Grams [C,k,k] of their best k.
 
         Where fewer than k of a clip's frames look good, the other cosines are -1.
         """

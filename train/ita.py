@@ -103,9 +103,7 @@ def queries_by_clip(split: Split) -> list[np.ndarray]:
         queries += [rows[held] for held in ((overlap > 0) & (overlap >= most / 2)).T]
         untimed += int((most == 0).sum())
     if untimed:
-        say(
-            f"{untimed:,} training queries have no moment to tell which clip of their video they mean, and are left out."
-        )
+        say(f"{untimed:,} training queries have no moment to place them in a clip, and are left out.")
     return queries
 
 

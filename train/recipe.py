@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ from .world import World
 
 
 class Recipe(Protocol):
+    spec: Any  # the dataclass that describes its model
     runtime: Runtime
     world: World
     steps_an_epoch: int
@@ -58,6 +59,7 @@ class CLIPRecipe:
         tensors = base.tensors.items() if base else ()
         self.frozen = {BASE + name: tensor for name, tensor in tensors if not name.startswith("contextualizer.")}
         self.model = VideoCLIP(plan.spec(base=base and base.spec, **from_data), self.frozen).place(runtime)
+        self.spec: Any = self.model.spec
         self.weights: str | None = self.model.weights
         self.origin: Json = {}
         if base:

@@ -44,8 +44,7 @@ def run_in(folder: Path, plan: Plan, about: Json, make_recipe: Callable[[], Reci
         if world.writes:
             if state.step:
                 _refuse_changes(folder, plan, info)
-            spec = getattr(getattr(recipe, "model", None), "spec", None)
-            write_atomic(folder / INFO, FORMAT.dumps(info | ({"spec": asdict(spec)} if spec else {})))
+            write_atomic(folder / INFO, FORMAT.dumps(info | {"spec": asdict(recipe.spec)}))
         count = sum(tensor.numel() for tensor in trainer.trained.values())
         where = f"{recipe.runtime}" + f", in {world.size} processes" * (world.size > 1)
         say(f"Training {count:,} numbers for {trainer.steps:,} steps, on {where}.")

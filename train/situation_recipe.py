@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,6 +29,7 @@ class SituationRecipe:
 
     def __init__(self, plan: Plan, train: Cache, val: Cache, runtime: Runtime) -> None:
         self.plan, self.runtime, self.world = plan, runtime, World()
+        self.spec: Any = plan.part(HeadSpec)
         self.train, self.val = Situations(train), Situations(val)
         self.features = train.about["fingerprints"]["model"]
         if (self.features, self.train.shape) != (val.about["fingerprints"]["model"], self.val.shape):
@@ -40,7 +42,7 @@ class SituationRecipe:
         verbs = sorted({event.verb_id for event in events})
         vocabulary = Vocabulary(verbs, sorted({role.role for role in roles}), sorted(words))
         self.verb_of = np.searchsorted(verbs, [event.verb_id for event in events])
-        self.head = SituationHead(plan.part(HeadSpec), vocabulary, *self.train.shape).to(runtime.device)
+        self.head = SituationHead(self.spec, vocabulary, *self.train.shape).to(runtime.device)
         self.steps_an_epoch = len(self._batches(epoch=1))
 
     def trained(self) -> dict[str, nn.Parameter]:
@@ -64,7 +66,7 @@ class SituationRecipe:
         return {}
 
     def dump(self, tensors: Tensors, epoch: int) -> bytes:
-        header = {"spec": asdict(self.plan.part(HeadSpec)), "vocabulary": asdict(self.head.vocabulary)}
+        header = {"spec": asdict(self.spec), "vocabulary": asdict(self.head.vocabulary)}
         header |= {"shape": self.train.shape, "features": self.features, "features_of": describe_model(self.val.cache)}
         return dump_tensors(FORMAT, header | {"origin": self.plan.origin(epoch)}, tensors)
 

@@ -33,6 +33,19 @@ def test_an_event_after_the_videos_end_is_named():
         prepare("custom", videos="videos", annotations="val.jsonl")
 
 
+def test_frames_never_outlive_their_events_times():
+    for name in "ab":
+        write_video(Path(f"videos/{name}.mp4"))
+    rows = [{"video": name, "verb": "sit", "roles": {}, "start": 0, "end": 1} for name in "ab"]
+    prepare("custom", videos="videos", annotations=write_jsonl(Path("val.jsonl"), rows))
+    write_jsonl(Path("val.jsonl"), [rows[0] | {"start": 2, "end": 3}, rows[1]])
+    Path("videos/a.mp4").rename("a.mp4")
+    with pytest.raises(UserError, match="a: not found"):
+        prepare("custom", videos="videos", annotations="val.jsonl")
+    Path("a.mp4").rename("videos/a.mp4")
+    assert list(Dataset(prepare("custom", videos="videos", annotations="val.jsonl")).split("val").clips.start) == [2, 0]
+
+
 def test_long_recordings_are_cut_into_windows_that_get_their_queries():
     for name in "ab":
         write_video(Path(f"videos/{name}.mp4"), frames=120, rate=2)

@@ -4,6 +4,7 @@ import shutil
 import time
 import unicodedata
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -78,6 +79,8 @@ def test_finding_media():
         Path("m", name).parent.mkdir(parents=True, exist_ok=True)
         Path("m", name).touch()
     Path("m/a/loop").symlink_to("..")
+    with pytest.raises(UserError, match=r"'z' and 'z\.mov' both mean"):
+        find_media(Path("m"), ["z", "z.mov"])
     wanted = {"a/x": "a/x.mp4", "b\\x.mp4": "b/x.mp4", "y.mkv": "y.mkv", "v_v_Um": "v1-2/v_v_Um.webm"}
     wanted |= {"v__k": "v1-3/_k.mp4", "z": "z.mov"}
     assert find_media(Path("m"), [*wanted, "gone"], "v_") == {name: Path("m", path) for name, path in wanted.items()}
@@ -176,6 +179,17 @@ def test_a_decoder_that_hangs_or_dies_costs_only_its_file(own, monkeypatch):
     train = Dataset(prepare("custom", **own, allow_missing=True)).info["splits"]["train"]
     assert "hung" in train["missing"]["v1"] and "crashed" in train["missing"]["v2"]
     assert train["videos"] == 3
+
+
+def test_a_hundred_crashes_in_a_row_are_each_blamed_on_their_own_job():
+    jobs = [SimpleNamespace(media=None, number=number) for number in range(200)]
+    outcomes = {job.number: outcome for job, outcome in workers.run_jobs(crash_if_odd, jobs, 3)}
+    assert [outcomes[n] for n in range(0, 200, 2)] == list(range(0, 200, 2))
+    assert all("crashed" in str(outcomes[n]) for n in range(1, 200, 2))
+
+
+def crash_if_odd(job):
+    return os._exit(1) if job.number % 2 else job.number
 
 
 def test_frame_folders_need_a_rate_unless_durations_give_it():

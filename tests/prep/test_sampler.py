@@ -187,7 +187,8 @@ def test_a_long_video_takes_no_more_memory_than_a_short_one():
     short = write_video(Path("short.mp4"), rate=10, pictures=list(noise), options={"qp": "0", "g": "20"})
     ffmpeg("-stream_loop", 119, "-i", short, "-c", "copy", "long.mp4")
     code = (
-        "import sys, pathlib, psutil; from prvr.prep.sampler import Cut, sample_clips; from prvr.prep.picture import Squarer;"
+        "import sys, pathlib, psutil; from prvr.prep.sampler import Cut, sample_clips;"
+        "from prvr.prep.picture import Squarer;"
         "peaks, jpeg = [], Squarer.jpeg;"
         "Squarer.jpeg = lambda *a: peaks.append(psutil.Process().memory_info().rss) or jpeg(*a);"
         "sample_clips(pathlib.Path(sys.argv[1]), Cut(32)); print(max(peaks))"
