@@ -50,7 +50,7 @@ def taking(*providers: Callable[..., Any]) -> Callable[[Callable[..., Any]], Cal
 
 
 def run(app: typer.Typer) -> None:
-    gc.set_threshold(100_000)  # importing torch and open_clip makes a million objects, none of them garbage
+    gc.set_threshold(20_000)  # importing torch and open_clip makes a million objects, none of them garbage
     atexit.register(gc.freeze)  # nor need they be searched once more on the way out
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a pipe may not be set up for every letter

@@ -1,5 +1,6 @@
 """Decode in other processes, so that a file that hangs or crashes the decoder costs only itself."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -109,6 +110,7 @@ class Worker:
 def _serve(work: Callable[[Any], Any], pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command stops its workers itself
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    gc.freeze()  # so that collecting looks only at what a job made
     with suppress(EOFError, BrokenPipeError):
         while job := pipe.recv():
             try:
@@ -120,6 +122,7 @@ def _serve(work: Callable[[Any], Any], pipe: Connection) -> None:
             except Exception as error:  # a file that trips a library in a new way still costs only itself
                 outcome = Unreadable(f"the decoder failed on it ({error!r})")
             pipe.send(outcome)
+            gc.collect()  # PyAV's objects form cycles, which hold whole frames
 
 
 def _end_with_parent() -> None:
