@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -147,7 +148,8 @@ def test_ctrl_c_stops_at_once_and_leaves_no_workers():
         os.link(video, f"videos/{number}.mp4")
     Path("val.csv").write_text("video,text\n" + "".join(f"{number},x\n" for number in range(300)))
     line = [BIN / "prvr-prep", "custom", "--videos", "videos", "--annotations", "val.csv"]
-    prep = psutil.Popen(line, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits a deaf ear to it
+    prep = psutil.Popen(line, stderr=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=listen)
     while not any(Path("shards/custom/.packing").glob("*.piece")):
         assert prep.poll() is None
         time.sleep(0.02)
