@@ -21,10 +21,12 @@ class Inputs:
     data: Path | None  # real videos and annotations
 
     def made(self, name: str, make: Callable[[Path], object]) -> Path:
-        path, scratch = self.folder / name, self.scratch("making") / name
+        path = self.folder / name
         if not path.exists():
-            make(scratch)
-            scratch.rename(path)
+            scratch = self.scratch(f"making-{name}")
+            make(scratch / name)
+            (scratch / name).rename(path)
+            shutil.rmtree(scratch)
         return path
 
     def scratch(self, name: str) -> Path:
