@@ -107,7 +107,8 @@ class Inputs:
             for number in range(train + val):
                 (raw / f"{number}.mp4").write_text("stands in for a video")
                 split = "train" if number < train else "val"
-                rows += [{"video": number, "text": next(texts), "ts": [9, 19], "split": split} for _ in range(5)]
+                row = {"video": number, "duration": 150, "ts": [9, 19], "split": split}
+                rows += [row | {"text": next(texts)} for _ in range(5)]
             (raw / "queries.json").write_text(json.dumps(rows))
             with mock.patch.object(workers, "run_jobs", repeat_one):
                 prepare("custom", path.parent, name=path.name, videos=raw, annotations=raw / "queries.json")
