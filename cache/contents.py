@@ -36,6 +36,9 @@ class Clips:
     def arrays(self) -> dict[str, Any]:
         return {name: array for name, array in vars(self).items() if array is not None}
 
+    def of_video(self, video: int) -> slice:
+        return slice(*np.searchsorted(self.video, [video, video + 1]).tolist())
+
     def span(self, rows: slice) -> tuple[float, float]:
         """From the start of the first of these clips to the end of the last."""
         return float(self.spans[rows][0, 0]), float(self.spans[rows][-1, 1])

@@ -44,15 +44,16 @@ def export_model(run: str | Path, out: str | Path, overwrite: bool = False) -> P
 
 def export_features(cache: Cache, out: str | Path) -> Path:
     """Write VIDEO.npy for each video: float32 [frames, width], at the lengths that the model gave them."""
-    out, edges = Path(out), np.searchsorted(cache.clips.video, np.arange(len(cache.videos) + 1))
+    out = Path(out)
     with exclusive(out), progress("Exporting", len(cache.videos)) as advance:
         # A model's splits may share a folder, as dense captioners expect.
         about = {name: provenance(cache)[name] for name in ("model", "dataset")}
         _claim(
             out, about, f"{cache.about['fingerprints']['model']}, {cache.clips.times.shape[1]} frames", overwrite=False
         )
-        for name, start, stop in zip(cache.videos["id"], edges, edges[1:]):
-            features = cache.clips.embeddings[start:stop] * cache.clips.norms[start:stop, :, None].astype(np.float32)
+        for video, name in enumerate(cache.videos["id"]):
+            rows = cache.clips.of_video(video)
+            features = cache.clips.embeddings[rows] * cache.clips.norms[rows, :, None].astype(np.float32)
             file_name = "".join(quote(letter, "") if letter in "/\\%" else letter for letter in name)
             with atomic(out / f"{file_name}.npy") as scratch, scratch.open("wb") as file:
                 np.save(file, features.reshape(-1, features.shape[-1]))

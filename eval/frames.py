@@ -27,15 +27,14 @@ class Curves:
 
 
 def own_curves(gallery: Gallery) -> Iterator[Curves]:
-    video, clip_video = gallery.cache.queries.video, gallery.cache.clips.video
+    video = gallery.cache.queries.video
     for block in gallery.blocks():
         held = block.holds(video)
         scores = gallery.frame_scores(block, gallery.queries[held]).cpu().numpy()
         scores = scores.reshape(len(held), *block.frames.shape[:2])
         for each in np.unique(video[held]):
-            start, stop = np.searchsorted(clip_video[block.clips], [each, each + 1]).tolist()
-            mine = video[held] == each
-            clips = slice(block.clips.start + start, block.clips.start + stop)
+            mine, clips = video[held] == each, gallery.cache.clips.of_video(each)
+            start, stop = clips.start - block.clips.start, clips.stop - block.clips.start
             yield Curves(held[mine], clips, scores[mine, start:stop].reshape(mine.sum(), -1))
 
 

@@ -75,7 +75,7 @@ def _one_a_video(rows: np.ndarray, video: np.ndarray) -> list[int]:
 
 def _example(gallery: Gallery, split: Split | None, row: int, rank: int) -> Json:
     cache, video = gallery.cache, gallery.cache.queries.video[row]
-    clips = slice(*np.searchsorted(cache.clips.video, [video, video + 1]).tolist())
+    clips = cache.clips.of_video(video)
     frames = gallery.block(clips).frames.flatten(0, 1)
     scores = (frames @ gallery.queries[row]).cpu().numpy()
     times, (start, end) = cache.clips.times[clips].ravel(), cache.clips.span(clips)

@@ -68,8 +68,8 @@ class Indexer:
 
     def publish(self, files: list[File]) -> None:
         """Write the library anew, and move it into place. Queries go on reading the one they opened."""
-        if self.adapter.weights is None:  # every part is from a killed run
-            assert self.model
+        if self.adapter.weights is None:  # every part is from a killed run, and only the model knows these
+            _ = self.model
         spans = [self._spans(file) for file in files]
         videos = pd.DataFrame({"id": f.id, "duration": each[-1, 1], **asdict(f)} for f, each in zip(files, spans))
         prints = {"model": model_fingerprint(self.adapter), "recipe": self.recipe}
@@ -85,8 +85,8 @@ class Indexer:
             self.parts.discard(self._part(file.source))
 
     def _read(self, cache: Cache) -> None:
-        edges = np.searchsorted(cache.clips.video, np.arange(len(cache.videos) + 1)).tolist()
-        self.clips, self.published = cache.clips, dict(zip(cache.videos["source"], map(slice, edges, edges[1:])))
+        self.clips = cache.clips
+        self.published = {source: cache.clips.of_video(video) for video, source in enumerate(cache.videos["source"])}
 
     def _part(self, source: str) -> str:
         return f"{self.recipe}-{source}"

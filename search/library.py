@@ -71,7 +71,7 @@ class Library:
 
     def timeline(self, query: Tensor, video: str, points: int = 80) -> list[list[float]]:
         """[time, score] pairs over a whole video, each the best frame of its stretch."""
-        scores, times = self._curve(query, self._clips_of(self.rows[video]))
+        scores, times = self._curve(query, self.cache.clips.of_video(self.rows[video]))
         stretches = np.array_split(np.arange(len(times)), min(points, len(times)))
         return [
             [float(times[best]), round(float(scores[best]), 4)] for best in (s[scores[s].argmax()] for s in stretches)
@@ -84,7 +84,7 @@ class Library:
     def _moment(self, query: Tensor, clip: int, score: float) -> Hit:
         clips = self.cache.clips
         video, frames = int(clips.video[clip]), clips.times.shape[1]
-        whole, reach = self._clips_of(video), math.ceil(CONTEXT_FRAMES / frames)
+        whole, reach = clips.of_video(video), math.ceil(CONTEXT_FRAMES / frames)
         around = slice(max(whole.start, clip - reach), min(whole.stop, clip + reach + 1))
         scores, times = self._curve(query, around)
         first = (clip - around.start) * frames
@@ -92,9 +92,6 @@ class Library:
             scores, times, clips.span(around), 1, first + int(scores[first : first + frames].argmax())
         )
         return Hit(self.ids[video], round(found.start, 3), round(found.end, 3), score, float(times[found.peak]))
-
-    def _clips_of(self, video: int) -> slice:
-        return slice(*np.searchsorted(self.cache.clips.video, [video, video + 1]).tolist())
 
     def _curve(self, query: Tensor, clips: slice) -> tuple[np.ndarray, np.ndarray]:
         frames = torch.from_numpy(self.cache.clips.embeddings[clips]).flatten(0, 1).float()

@@ -3,8 +3,9 @@
 import json
 import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
+
+from loopback import QuietHandler, listening
 
 
 @contextmanager
@@ -12,7 +13,7 @@ def chatting(answer):
     """`answer` takes a question and the count of requests so far, and returns text or an HTTP status."""
     site, lock = SimpleNamespace(requests=[]), threading.Lock()
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             with lock:
@@ -25,14 +26,6 @@ def chatting(answer):
             self.end_headers()
             self.wfile.write(content)
 
-        def log_message(self, *arguments):
-            pass
-
-    ThreadingHTTPServer.request_queue_size = 64
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        site.url = f"http://127.0.0.1:{server.server_port}/v1"
-        try:
-            yield site
-        finally:
-            server.shutdown()
+    with listening(Handler) as url:
+        site.url = f"{url}/v1"
+        yield site

@@ -1,10 +1,10 @@
 """A local web server with ranges, that can be told to break connections."""
 
-import threading
 import zlib
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
+
+from loopback import QuietHandler, listening
 
 
 @contextmanager
@@ -12,7 +12,7 @@ def serving(files):
     """Serve {name: bytes}. Each number put in `breaks` ends one response after that many bytes."""
     site = SimpleNamespace(files=files, breaks=[], sent=[])
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         def do_HEAD(self):
             content = files.get(self.path.lstrip("/"))
             if content is None:
@@ -36,13 +36,6 @@ def serving(files):
                 site.sent.append(len(content))
                 self.wfile.write(content)
 
-        def log_message(self, *arguments):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        site.url = f"http://127.0.0.1:{server.server_port}"
-        try:
-            yield site
-        finally:
-            server.shutdown()
+    with listening(Handler) as url:
+        site.url = url
+        yield site
