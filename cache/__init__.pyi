@@ -3,4 +3,4 @@ from .contents import Cache as Cache
 from .export import export_features as export_features
 from .export import export_model as export_model
 from .file import open_cache as open_cache
-from .source import cache_info as cache_info
+from .info import cache_info as cache_info

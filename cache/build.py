@@ -1,22 +1,25 @@
-"""`build_cache`: the cache that the options name, built if it is not there yet."""
+"""`build_cache`: the cache that the options name, built if it is not there and brought up to date if it is."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from ..common.console import progress, say
+from ..common.console import say
 from ..common.errors import UserError, listing
 from ..common.files import exclusive
-from ..common.formats import differences, digest
+from ..common.formats import differences
+from ..model.identity import canonical, has_weights_of, moved_to
 from ..model.run import only_run
-from .contents import Cache, Clips
-from .file import CLIPS_A_COPY, open_cache, write_cache
-from .parts import Parts
-from .source import Source, canonical, find_source, linked, name_model, run_of
+from .contents import Cache
+from .file import open_cache
+from .provenance import adapter_now, data_changes, linked, run_of, split_now
+from .source import Source, find_source, source_of
 
-if TYPE_CHECKING:
-    from ..model.clip import VideoCLIP
+CacheOrPath = Cache | str | Path
+
+
+def as_cache(source: CacheOrPath) -> Cache:
+    """A path is opened as the commands open it, so that it follows its shards."""
+    return source if isinstance(source, Cache) else build_cache(open_cache(source).path or source)
 
 
 def build_cache(
@@ -36,27 +39,62 @@ def build_cache(
     old = open_cache(path) if path.exists() else None
     if old and "library" in old.about and (run or shards or overwrite):
         raise UserError(f"{path} is a search library. Name another --cache, or update it with prvr-search index.")
-    settings = {"precision": precision} if precision else {}
-    if old and not (run or shards):
-        if not overwrite:
-            settings |= {"split": split} if split else {}
-            settings |= {"backbone": canonical(backbone)} if backbone else {}
-            _refuse(path, differences(old.about | {"backbone": old.adapter.spec.backbone}, settings))
+    settings = {name: value for name, value in {"precision": precision, "split": split}.items() if value}
+    if not old or run or shards:
+        source = find_source(run if run or shards else only_run(), shards, split or "val", backbone)
+    elif overwrite:
+        backbone = backbone or old.adapter.spec.backbone
+        source = find_source(run_of(old), linked(old, "shards"), split or old.about["split"], backbone)
+    else:
+        if (
+            backbone
+            and canonical(backbone) != old.adapter.spec.backbone
+            and not has_weights_of(canonical(backbone), old.adapter)
+        ):
+            settings["backbone"] = canonical(backbone)
+        _refuse(path, differences(old.about | {"backbone": old.adapter.spec.backbone}, settings))
+        if (source := _source_that_moved_on(old, backbone)) is None:
             return old
-        run, shards = run_of(old), linked(old, "shards")
-        split = split or old.about["split"]
-        backbone = backbone or (None if run else old.adapter.spec.backbone)
 
-    source = find_source(run if run or shards else only_run(), shards, split or "val", backbone)
     if old:
-        changed = source.differences(old) + differences(old.about, settings)
-        if not changed:
+        model, data = source.model_changes(old), source.data_changes(old)
+        other = differences(old.about, settings | {"split": source.split.name})
+        if not (model or data or other) and source.adapter.spec.backbone == old.adapter.spec.backbone:
             return old
         if not overwrite:
-            _refuse(path, changed)
+            own_model = _same_place(source.run, run_of(old)) and _trained_anew(old)
+            own_data = _same_place(source.split.dataset.folder, linked(old, "shards"))
+            _refuse(
+                path, other + model * (not own_model) + data * (not own_data and bool(data_changes(old, source.split)))
+            )
+            say(f"{path} is behind its {'run' if model else 'shards' if data else 'backbone'}.")
+            precision = precision or (None if model else old.about["precision"])
+
+    from .filling import fill_cache  # torch is imported only if there is something to encode
+
     with exclusive(path):
-        _build(path, source, old, device, precision, ray)
+        fill_cache(path, source, old, device, precision, ray)
     return open_cache(path)
+
+
+def _source_that_moved_on(cache: Cache, backbone: str | None) -> Source | None:
+    """What the cache should now be made from, if its data have changed or its run was trained again on new data."""
+    adapter = moved_to(backbone, (adapter_now(cache) if _trained_anew(cache) else None) or cache.adapter, cache.path)
+    split = None
+    with suppress(UserError):  # shards that are being packed cannot be followed, and results say so
+        split = split_now(cache)
+    if split is None or (adapter is cache.adapter and not data_changes(cache, split)):
+        return None
+    return source_of(adapter, run_of(cache), split.dataset.folder, split.name)
+
+
+def _trained_anew(cache: Cache) -> bool:
+    current = adapter_now(cache)
+    return current is not None and current.origin.get("data") != cache.adapter.origin.get("data")
+
+
+def _same_place(one: Path | str | None, other: Path | str | None) -> bool:
+    return one.resolve() == other.resolve() if isinstance(one, Path) and isinstance(other, Path) else one == other
 
 
 def _refuse(path: Path, changed: list[str]) -> None:
@@ -65,54 +103,3 @@ def _refuse(path: Path, changed: list[str]) -> None:
             f"{path} was made from something else:\n{listing(changed)}\n"
             "Pass --overwrite to replace it, or name another --cache."
         )
-
-
-def _build(
-    path: Path, source: Source, old: Cache | None, device: str | None, precision: str | None, ray: str | None
-) -> None:
-    from ..model.runtime import pick_runtime  # torch is imported only if there is something to encode
-    from .encode import cache_of
-
-    runtime, split = pick_runtime(device, precision), source.split
-    where = f"Ray, in {runtime.precision}" if ray else runtime
-    say(f"Building {path} from {name_model(source.adapter, source.run)}, on {where}.")
-    model = source.adapter.build().place(runtime)
-    source = replace(source, adapter=replace(source.adapter, weights=model.weights))
-    about = source.about(path)
-    prints = about["fingerprints"]
-    # All that decides the frame embeddings.
-    prints["clips"] = digest(prints["model"], prints["frames"], model.weights, runtime.precision)
-
-    parts = Parts(path)
-    if old and old.about["fingerprints"].get("clips") == prints["clips"]:
-        say("Only the text has changed: keeping the frame embeddings.")
-        clips = (old.clips.rows(slice(at, at + CLIPS_A_COPY)) for at in range(0, len(split.clips), CLIPS_A_COPY))
-    else:
-        clips = _encode_in_parts(model, source, parts, prints["clips"], ray)
-    cache = cache_of(model, split, source.adapter, source.bank)
-    if cut := cache.about["queries_cut"]:
-        say(f"{cut:,} queries are longer than {model.spec.max_tokens} tokens, and were cut.")
-    write_cache(path, replace(cache, about=cache.about | about), clips, len(split.clips))
-    parts.clear()
-
-
-def _encode_in_parts(
-    model: "VideoCLIP", source: Source, parts: Parts, fingerprint: str, ray: str | None
-) -> Iterator[Clips]:
-    from .cluster import encode_on_cluster
-    from .encode import clip_batches, encode_clips
-
-    split = source.split
-    batches = {f"{fingerprint}-{rows[0]}-{len(rows)}": rows for rows in clip_batches(split)}
-    left = {name: rows for name, rows in batches.items() if name not in parts}
-    count = sum(map(len, left.values()))
-    if ray and left:
-        encoded = encode_on_cluster(ray, source.adapter, split, model.runtime.precision, left)
-    else:
-        model.runtime.compile_if_worthwhile(model.image, count * split.dataset.sampling.frames)
-        encoded = zip(left, encode_clips(model, split, list(left.values())))
-    with progress("Encoding clips", len(split.clips), len(split.clips) - count) as advance:
-        for name, part in encoded:
-            parts.save(name, part)
-            advance(len(part.video))
-    return map(parts.load, batches)

@@ -66,10 +66,11 @@ def fetch(backbone: Backbone = None) -> None:
 
 
 def _show_info(cache: "Cache", as_json: bool) -> None:
-    from .source import cache_info
+    from .info import cache_info
 
     facts = cache_info(cache)
-    show(json.dumps(facts) if as_json else "\n".join(f"{name:<12}{value}" for name, value in facts.items()))
+    lines = [f"{name:<12}{value}" for name, value in facts.items() if name != "notes"]
+    show(json.dumps(facts) if as_json else "\n".join([*lines, *(f"{'note':<12}{note}" for note in facts["notes"])]))
 
 
 def main() -> None:

@@ -20,20 +20,32 @@ BATCHES_A_TASK = {"GPU": 16, "CPU": 1}  # a GPU needs several, to decode one whi
 
 
 def encode_on_cluster(
-    address: str, adapter: Adapter, split: Split, precision: str, batches: dict[str, np.ndarray]
+    address: str, adapter: Adapter, split: Split, precision: str, batches: dict[str, np.ndarray], device: str | None
 ) -> Iterator[tuple[str, Clips]]:
     folder = split.dataset.folder
     place = str(folder.resolve()) if isinstance(folder, Path) else folder
     with connected(address) as ray:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-        kind = "GPU" if any("GPU" in node for node in nodes) else "CPU"
-        cores = int(min((node["CPU"] // node.get("GPU", 1) for node in nodes if kind in node), default=1))
+        kind = "GPU" if device != "cpu" and any("GPU" in node for node in nodes) else "CPU"
+        cores = int(
+            min((node["CPU"] // (node["GPU"] if kind == "GPU" else 1) for node in nodes if kind in node), default=1)
+        )
         # Workers stay alive between tasks, and so keep their model.
         task = ray.remote(num_cpus=max(1, cores), num_gpus=int(kind == "GPU"), max_calls=0, max_retries=RETRIES)(
             _encode
         )
         frames = sum(map(len, batches.values())) * split.dataset.sampling.frames // max(1, len(nodes))
-        job = ray.put((adapter.dumps(), precision, frames, place, split.name, split.fingerprints()["frames"]))
+        job = ray.put(
+            (
+                adapter.dumps(),
+                "cpu" if kind == "CPU" else None,
+                precision,
+                frames,
+                place,
+                split.name,
+                split.fingerprints()["frames"],
+            )
+        )
         names, size = list(batches), BATCHES_A_TASK[kind]
         groups = (names[start : start + size] for start in range(0, len(names), size))
         for group, done in as_finished(ray, lambda some: task.remote(job, [batches[n] for n in some]), groups, kind):
@@ -50,11 +62,11 @@ def _encode(job: tuple[Any, ...], batches: list[np.ndarray]) -> list[Clips]:
 
 @lru_cache(maxsize=1)
 def _ready(
-    adapter: bytes, precision: str, frames: int, place: str, name: str, fingerprint: str
+    adapter: bytes, device: str | None, precision: str, frames: int, place: str, name: str, fingerprint: str
 ) -> tuple[VideoCLIP, Split]:
     split = Dataset(place).split(name)
     if split.fingerprints()["frames"] != fingerprint:
         raise UserError(f"{place} holds other shards there.")
-    model = Adapter.loads(adapter, Path("the adapter")).build().place(pick_runtime(precision=precision))
+    model = Adapter.loads(adapter, Path("the adapter")).build().place(pick_runtime(device, precision))
     model.runtime.compile_if_worthwhile(model.image, frames)
     return model, split

@@ -12,6 +12,8 @@ from ..common.formats import Json
 from ..model.adapter import Adapter
 from ..model.spec import Scoring
 
+ALL = slice(None)
+
 
 @dataclass(frozen=True)
 class Clips:
@@ -24,6 +26,8 @@ class Clips:
     embeddings: Any  # [C,T,D] float16: an array, or an HDF5 dataset that is read as it is sliced
     event_tokens: Any = None  # [C,E,D] and [C,D] float16, from a contextualizer
     video_tokens: Any = None
+    padding: Any = None  # [C] frames at a clip's end that only fill it up, where clips are made of events
+    crc32: Any = None  # [C] of the packed samples, so that a rebuild encodes only those that are new
 
     @staticmethod
     def none() -> "Clips":
@@ -41,9 +45,25 @@ class Clips:
 
     def span(self, rows: slice) -> tuple[float, float]:
         """From the start of the first of these clips to the end of the last."""
-        return float(self.spans[rows][0, 0]), float(self.spans[rows][-1, 1])
+        return float(self.spans[rows].min()), float(self.spans[rows].max())
 
-    def rows(self, rows: slice) -> "Clips":
+    def lengths(self, rows: slice | np.ndarray = ALL) -> np.ndarray:
+        """How many frames each of these clips really has."""
+        return self.times.shape[1] - (
+            np.zeros(len(self.video[rows]), int) if self.padding is None else self.padding[rows]
+        )
+
+    def real(self, rows: slice = ALL) -> np.ndarray:
+        """[C,T]: which frames are not padding."""
+        return np.arange(self.times.shape[1]) < self.lengths(rows)[:, None]
+
+    def in_order(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        """The real frames of one video's clips by time: their places in those clips end to end, and their times."""
+        real, times = np.flatnonzero(self.real(rows)), self.times[rows].ravel()
+        order = real[np.argsort(times[real], kind="stable")]
+        return order, times[order]
+
+    def rows(self, rows: slice | np.ndarray) -> "Clips":
         return Clips(**{name: array[rows] for name, array in self.arrays().items()})
 
 

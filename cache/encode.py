@@ -1,6 +1,7 @@
 """Run a model over a split."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,13 +9,14 @@ import torch
 
 from ..common.console import progress
 from ..common.errors import UserError
+from ..manifests.event_places import event_places, present_events
 from ..manifests.events import MAX_EVENTS
 from ..model.adapter import Adapter
 from ..model.clip import VideoCLIP
 from ..prep.dataset import Split
 from ..prep.loader import Batch, stream
 from .contents import Cache, Clips, Queries
-from .events import event_places, present_events, stored_events
+from .events import stored_events
 
 FRAMES_A_BATCH = 1536
 QUERIES_A_BATCH = {"cpu": 128, "cuda": 2048}
@@ -26,7 +28,7 @@ def cache_of(model: VideoCLIP, split: Split, adapter: Adapter, bank: Sequence[st
     embeddings, cut = embed_texts(model, table["text"].tolist())
     false = embed_texts(model, table["false_text"].fillna("").tolist())[0] if "false_text" in table else None
     dataset = split.dataset
-    about = {"benchmark": dataset.benchmark.name, "pooling": dataset.benchmark.pooling, "queries_cut": cut}
+    about = {**dataset.benchmark.stored(), "pooling": dataset.benchmark.pooling, "queries_cut": cut}
     return Cache(
         adapter,
         split.videos.rename(columns={"video_id": "id"}).filter(["id", "duration"]),
@@ -44,15 +46,19 @@ def clip_batches(split: Split) -> list[np.ndarray]:
 
 
 def encode_clips(model: VideoCLIP, split: Split, batches: Sequence[np.ndarray]) -> Iterator[Clips]:
-    video, spans = split.clips["video"].to_numpy(), split.clips[["start", "end"]].to_numpy()
-
-    present = _events_present(model, split)
+    spans, present = split.clips[["start", "end"]].to_numpy(), _events_present(model, split)
 
     def encode(batch: Batch) -> Clips:
         embedded = embed_frames(model, batch.frames, None if present is None else present[batch.clips])
-        return Clips(video[batch.clips], spans[batch.clips], batch.times, *embedded)
+        return with_places(Clips(batch.clips, spans[batch.clips], batch.times, *embedded), split, batch.clips)
 
     return map(encode, stream(split, batches, allocate=model.runtime.allocate))
+
+
+def with_places(clips: Clips, split: Split, rows: np.ndarray) -> Clips:
+    """These clips, as those `rows` of the split."""
+    video, crc32 = (split.clips[name].to_numpy()[rows] for name in ("video", "crc32"))
+    return replace(clips, video=video, crc32=crc32, padding=split.padding[rows] if split.padding.any() else None)
 
 
 def _events_present(model: VideoCLIP, split: Split) -> np.ndarray | None:

@@ -1,12 +1,12 @@
 """A cache's events: where each lies among the clips, and its features."""
 
 import json
-from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from ..common.errors import UserError
+from ..manifests.event_places import event_places
 from ..manifests.events import Event
 from .contents import Cache
 
@@ -25,21 +25,6 @@ def annotations(cache: Cache) -> list[list[Event]]:
     for query, row in zip(table.groupby(["video", "event"], sort=False).ngroup(), table.to_dict("records")):
         told[query].append(Event.from_row(row))
     return told
-
-
-def event_places(
-    video: np.ndarray, clip_video: Sequence[int] | np.ndarray, slots: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The clip and the slot of each event, given their videos. A video's events fill its clips in order."""
-    number = pd.Series(video).groupby(video).cumcount().to_numpy()
-    return np.searchsorted(clip_video, video) + number // slots, number % slots
-
-
-def present_events(clip: np.ndarray, slot: np.ndarray, slots: int) -> np.ndarray:
-    """[C,slots]: which of each clip's slots hold an event."""
-    present = np.zeros((clip.max() + 1, slots), bool)
-    present[clip, slot] = True
-    return present
 
 
 def places_in(cache: Cache) -> tuple[np.ndarray, np.ndarray]:

@@ -10,11 +10,12 @@ from ..common.console import progress
 from ..common.errors import UserError
 from ..common.files import atomic, claim_folder, exclusive, write_atomic
 from ..common.formats import Format, Json, differences
+from ..model.identity import model_fingerprint
 from ..model.run import load_adapter
-from .contents import Cache
-from .source import model_fingerprint, name_model, provenance
+from .build import CacheOrPath, as_cache
+from .provenance import name_model, provenance
 
-FORMAT = Format("prvr export", 1)
+FORMAT = Format("prvr export", 1, keys=("model", "fingerprint"))
 INFO = "export.json"
 
 
@@ -42,9 +43,9 @@ def export_model(run: str | Path, out: str | Path, overwrite: bool = False) -> P
     return out
 
 
-def export_features(cache: Cache, out: str | Path) -> Path:
+def export_features(source: CacheOrPath, out: str | Path) -> Path:
     """Write VIDEO.npy for each video: float32 [frames, width], at the lengths that the model gave them."""
-    out = Path(out)
+    cache, out = as_cache(source), Path(out)
     with exclusive(out), progress("Exporting", len(cache.videos)) as advance:
         # A model's splits may share a folder, as dense captioners expect.
         about = {name: provenance(cache)[name] for name in ("model", "dataset")}
@@ -56,13 +57,13 @@ def export_features(cache: Cache, out: str | Path) -> Path:
             features = cache.clips.embeddings[rows] * cache.clips.norms[rows, :, None].astype(np.float32)
             file_name = "".join(quote(letter, "") if letter in "/\\%" else letter for letter in name)
             with atomic(out / f"{file_name}.npy") as scratch, scratch.open("wb") as file:
-                np.save(file, features.reshape(-1, features.shape[-1]))
+                np.save(file, features[cache.clips.real(rows)])
             advance(1)
     return out
 
 
 def _claim(out: Path, about: Json, fingerprint: str, overwrite: bool) -> None:
-    claim_folder(out, INFO)
+    claim_folder(out, INFO, FORMAT)
     if (out / INFO).exists():
         before = FORMAT.loads((out / INFO).read_bytes(), out / INFO)
         features = any(out.glob("*.npy"))  # old ones would stay among the new

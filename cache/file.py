@@ -1,7 +1,7 @@
 """The HDF5 file. It is written whole and moved into place, so readers need no lock and never see half."""
 
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import pandas as pd
 from ..common.errors import UserError
 from ..common.files import atomic
 from ..common.formats import Format
+from ..manifests.event_places import padding_frames
 from ..model.adapter import Adapter
 from .contents import Cache, Clips, Queries
 
@@ -50,10 +51,10 @@ def open_cache(path: str | Path) -> Cache:
     if not path.is_file():
         raise UserError(f"There is no cache at {path}. Make one with prvr-cache build, or prvr-search index.")
     try:
-        file: Any = h5py.File(path, "r")
+        file: Any = _open_to_read(path)
         about = FORMAT.loads(file.attrs.get("prvr", ""), path)
         clips = {each.name: file["clips"][each.name] for each in fields(Clips) if each.name in file["clips"]}
-        return Cache(
+        cache = Cache(
             Adapter.loads(file["model/adapter"][:].tobytes(), path),
             _read_table(file["videos"]),
             Clips(**{name: data if data.dtype == np.float16 else data[:] for name, data in clips.items()}),
@@ -63,8 +64,26 @@ def open_cache(path: str | Path) -> Cache:
             _read_table(file["events"]) if "events" in file else None,
             path,
         )
+        return _with_padding_marked(cache)
     except (OSError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged or is not a prvr cache ({error}). Move it away, and build again.") from None
+
+
+def _open_to_read(path: Path) -> h5py.File:
+    """Some file systems cannot lock. Yet HDF5 refuses a file that this process has open with other flags."""
+    try:
+        return h5py.File(path, "r")
+    except OSError:
+        return h5py.File(path, "r", locking=False)
+
+
+def _with_padding_marked(cache: Cache) -> Cache:
+    """Version 0.1.0 did not store it."""
+    clips, slots = cache.clips, cache.about.get("event_slots")
+    if clips.padding is not None or not slots:
+        return cache
+    padding = padding_frames(cache.queries.video, clips.video, slots, clips.times.shape[1])
+    return replace(cache, clips=replace(clips, padding=padding)) if padding.any() else cache
 
 
 def _read_queries(group: Any) -> Queries:

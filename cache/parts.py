@@ -1,10 +1,12 @@
 """Encoded clips, kept beside a cache until it is whole, so that a killed build continues."""
 
+import json
 from pathlib import Path
 
 import safetensors.numpy
 
-from ..common.files import write_atomic
+from ..common.files import through_link, write_atomic
+from ..common.formats import Json
 from .contents import Clips
 
 
@@ -12,14 +14,22 @@ class Parts:
     """A part's name is a fingerprint of all that decides its numbers, so old and new never mix."""
 
     def __init__(self, cache: Path) -> None:
-        self.folder = cache.with_name(f".{cache.name}.parts")
+        self.folder = (file := through_link(cache)).with_name(f".{file.name}.parts")
 
     def __contains__(self, name: str) -> bool:
         return (self.folder / name).exists()
 
-    def save(self, name: str, clips: Clips) -> None:
+    def names(self, prefix: str) -> list[str]:
+        return [path.name for path in self.folder.glob(f"{prefix}*")]
+
+    def save(self, name: str, clips: Clips, note: Json | None = None) -> None:
         self.folder.mkdir(exist_ok=True)
-        write_atomic(self.folder / name, safetensors.numpy.save({k: v.copy() for k, v in clips.arrays().items()}))
+        arrays = {key: array.copy() for key, array in clips.arrays().items()}
+        write_atomic(self.folder / name, safetensors.numpy.save(arrays, {"note": json.dumps(note or {})}))
+
+    def note(self, name: str) -> Json:
+        with safetensors.safe_open(self.folder / name, "np") as part:
+            return json.loads((part.metadata() or {}).get("note", "{}"))
 
     def load(self, name: str) -> Clips:
         return Clips(**safetensors.numpy.load_file(self.folder / name))
@@ -28,7 +38,10 @@ class Parts:
         (self.folder / name).unlink(missing_ok=True)
 
     def clear(self) -> None:
-        if self.folder.exists():
-            for path in self.folder.iterdir():
-                path.unlink()
+        for path in self.folder.glob("*"):
+            path.unlink()
+        self.tidy()
+
+    def tidy(self) -> None:
+        if self.folder.exists() and not any(self.folder.iterdir()):
             self.folder.rmdir()

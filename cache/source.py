@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import TypeAdapter
-
 from ..common.errors import UserError
-from ..common.files import follow, link
-from ..common.formats import Json, differences, digest
+from ..common.files import link, through_link
+from ..common.formats import Json, digest
 from ..model.adapter import Adapter
-from ..model.run import load_adapter, shards_of
-from ..model.spec import DEFAULT_BACKBONE, ModelSpec, plain_clip
-from ..prep.dataset import Dataset, Split, coverage
+from ..model.identity import model_fingerprint, moved_to, plain_adapter, same_model
+from ..model.run import load_adapter, read_run, shards_of
+from ..prep.dataset import Dataset, Split
+from ..prep.fingerprints import among
 from .contents import Cache
+from .provenance import data_changes, describe_model, name_model
 
 BANK_SIZE = 2048
 
@@ -23,37 +23,47 @@ class Source:
     split: Split
     run: Path | None
     bank: list[str]  # training queries
+    bank_is_its_own: bool  # false while the shards that the run trained on are not at hand
 
     def about(self, cache: Path) -> Json:
         """What a cache at this path records of its source."""
-        fingerprints = {"model": model_fingerprint(self.adapter), **self.split.fingerprints()}
+        fingerprints, home = (
+            {"model": model_fingerprint(self.adapter), **self.split.fingerprints()},
+            through_link(cache).parent,
+        )
+        trained, benchmark = _trained_videos(self.adapter, self.run), self.split.dataset.benchmark
         return {
             **self.split.describe(),
-            "run": link(self.run, cache.parent) if self.run else None,
-            "shards": link(self.split.dataset.folder, cache.parent),
+            "run": link(self.run, home) if self.run else None,
+            "shards": link(self.split.dataset.folder, home),
             "fingerprints": fingerprints | ({"bank": digest(self.bank)} if self.bank else {}),
+            "trained_on_videos": None
+            if trained is None
+            else sum(among(self.split.contents, trained))
+            if trained
+            else 0,
+            "overlap_is_published": bool(benchmark.splits)
+            and self.adapter.origin.get("benchmarks") in (None, [benchmark.name]),
         }
 
-    def differences(self, cache: Cache) -> list[str]:
-        stored, wanted = cache.about, self.about(cache.path or Path())
-        found = differences(stored, {name: wanted[name] for name in ("split", "protocol", "expected_videos")})
-        changed = {name for name, value in wanted["fingerprints"].items() if stored["fingerprints"].get(name) != value}
-        if "model" in changed:
-            found.append(f"model: {describe_model(cache)} there; {name_model(self.adapter, self.run)} now")
-        for name in sorted(changed - {"model"}):
-            found.append(f"{name}: not as in {self.split.dataset.folder} now")
-        return found
+    def model_changes(self, cache: Cache) -> list[str]:
+        if same_model(cache.adapter, self.adapter):
+            return []
+        return [f"model: {describe_model(cache)} there; {name_model(self.adapter, self.run)} now"]
+
+    def data_changes(self, cache: Cache) -> list[str]:
+        bank = self.bank_is_its_own and cache.about["fingerprints"].get("bank", digest([])) != digest(self.bank)
+        return data_changes(cache, self.split) + ["the training queries are not as they were"] * bank
 
 
 def find_source(run: Path | None, shards: Path | str | None, split: str, backbone: str | None) -> Source:
     """`run` names an adapter, and its shards unless those are given. `shards` alone means plain CLIP."""
-    if run is None:
-        assert shards is not None
-        data, adapter = Dataset(shards).split(split), Adapter(plain_clip(canonical(backbone or DEFAULT_BACKBONE)))
-        return Source(adapter, data, None, _bank(data.dataset, data))
-    adapter, trained_on = load_adapter(run, backbone), shards_of(run)
-    if backbone and canonical(backbone) != adapter.spec.backbone:
-        raise UserError(f"{run} was trained on {adapter.spec.backbone}, not {backbone}. Leave out --backbone.")
+    adapter = moved_to(backbone, load_adapter(run, backbone), run) if run else plain_adapter(backbone)
+    return source_of(adapter, run, shards, split)
+
+
+def source_of(adapter: Adapter, run: Path | None, shards: Path | str | None, split: str) -> Source:
+    trained_on = shards_of(run) if run else None
     if (shards := shards or trained_on) is None:
         raise UserError(f"The shards that {run} was trained on cannot be found. Name a dataset with --shards.")
     dataset = Dataset(shards)
@@ -63,7 +73,8 @@ def find_source(run: Path | None, shards: Path | str | None, split: str, backbon
             f"Pack it with --frames {adapter.spec.frames}."
         )
     data = dataset.split(split)
-    return Source(adapter, data, run, _bank(Dataset(trained_on or shards), data))
+    bank = _bank(Dataset(trained_on) if trained_on else dataset, data)
+    return Source(adapter, data, run, bank, bank_is_its_own=bool(trained_on or not adapter.origin))
 
 
 def _bank(trained_on: Dataset, evaluated: Split) -> list[str]:
@@ -75,70 +86,11 @@ def _bank(trained_on: Dataset, evaluated: Split) -> list[str]:
     return texts.sample(min(len(texts), BANK_SIZE), random_state=0).tolist()
 
 
-def canonical(backbone: str) -> str:
-    from ..model.backbone import resolve_backbone  # imports torch, which reading a cache does without
-
-    return resolve_backbone(backbone)
-
-
-def model_fingerprint(adapter: Adapter) -> str:
-    # Settings at their defaults are left out, so that adding one does not make every cache stale.
-    spec = TypeAdapter(ModelSpec).dump_python(adapter.spec, mode="json", exclude_defaults=True)
-    return digest(spec, adapter.fingerprint())
-
-
-def linked(cache: Cache, name: str) -> Path | str | None:
-    """The "run" or "shards" that a cache was made from, which may be gone."""
-    ways = cache.about.get(name)
-    return follow(ways, cache.path.parent) if ways and cache.path else None
-
-
-def run_of(cache: Cache) -> Path | None:
-    run = linked(cache, "run")
-    return Path(run) if run else None
-
-
-def name_model(adapter: Adapter, run: Path | None) -> str:
-    if run is None:
-        return f"plain CLIP {adapter.spec.backbone}"
-    return f"{run}, epoch {adapter.epoch} of {adapter.origin['epochs']}" if adapter.epoch else str(run)
-
-
-def describe_model(cache: Cache) -> str:
-    run = run_of(cache)
-    name = name_model(cache.adapter, run)
-    if run is None:
-        return name
-    try:
-        current = load_adapter(run, cache.adapter.spec.backbone)
-    except UserError:
-        return f"{name} (the run is not at hand)"
-    if current.fingerprint() != cache.adapter.fingerprint():
-        now = f"moved on to epoch {current.epoch}" if current.epoch else "changed"
-        return f"{name} (the run has {now}; --overwrite catches up)"
-    return name
-
-
-def provenance(cache: Cache) -> Json:
-    """What every result says of itself."""
-    about = cache.about
-    described = {name: about[name] for name in ("dataset", "split", "protocol")}
-    return {"model": describe_model(cache), **described, "coverage": coverage(about)}
-
-
-def cache_info(cache: Cache) -> Json:
-    clips, frames, width = cache.clips.embeddings.shape
-    return {
-        "cache": str(cache.path),
-        **provenance(cache),
-        "backbone": cache.adapter.spec.backbone,
-        "precision": cache.about["precision"],
-        "score": str(cache.scoring),
-        "videos": len(cache.videos),
-        "clips": clips,
-        "frames": frames,
-        "width": width,
-        "queries": len(cache.queries.table),
-        "queries_cut": cache.about["queries_cut"],
-        "bank": len(cache.bank),
-    }
+def _trained_videos(adapter: Adapter, run: Path | None) -> list[str] | None:
+    """Their fingerprints, or None if they cannot be known. A run of version 0.1.0 needs its shards for that."""
+    if adapter.videos is not None or not adapter.origin:
+        return adapter.videos or []
+    if not (run and (shards := shards_of(run)) and "train" in (dataset := Dataset(shards)).info["splits"]):
+        return None
+    train, stored = dataset.split("train"), read_run(run if run.is_dir() else run.parent) or {}
+    return train.contents if stored["fingerprints"].get("train frames") == train.fingerprints()["frames"] else None

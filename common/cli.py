@@ -4,6 +4,7 @@ import atexit
 import gc
 import inspect
 import io
+import re
 import sys
 from collections import ChainMap
 from collections.abc import Callable
@@ -60,3 +61,11 @@ def run(app: typer.Typer) -> None:
         sys.exit(printable(f"error: {error}"))
     except OSError as error:
         sys.exit(f"error: {error}. Mend that and run the same command: finished work is kept.")
+    except (MemoryError, RuntimeError) as error:
+        if not (isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory", str(error))):
+            raise
+        memory = "The GPU's memory" if "CUDA" in str(error) else "Memory"
+        sys.exit(
+            f"error: {memory} ran out. Stop what else uses it, or choose a smaller --batch-size or --backbone, or "
+            "another --device. Finished work is kept."
+        )

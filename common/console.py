@@ -46,6 +46,16 @@ def format_cell(value: object) -> str:
     return "" if value is None else printable(str(value))
 
 
+def agreed(question: str, yes: bool) -> bool:
+    """Without a terminal, only `yes` agrees."""
+    from rich.prompt import Confirm
+
+    try:
+        return yes or (messages.is_terminal and Confirm.ask(question, console=messages, default=False))
+    except EOFError:
+        return False
+
+
 @contextmanager
 def progress(task: str, total: int | None, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Yield a function that advances a bar on a terminal, and writes a line now and then to a log."""

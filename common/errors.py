@@ -7,6 +7,10 @@ class UserError(Exception):
     """A problem that the user can mend. The message names the file, the cause and the way out."""
 
 
+class Damaged(UserError):
+    """A stored file cannot be read. The command that made it may be able to make it again."""
+
+
 def listing(items: Iterable[object], limit: int = 10) -> str:
     """Indented lines for a message, cut short when there are many."""
     lines = [f"  {item}" for item in items]

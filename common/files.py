@@ -1,5 +1,6 @@
 """Reading text, and writing so that a kill or a full disk never leaves half a file."""
 
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -9,14 +10,19 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from .errors import UserError
+from .formats import Format, Json
 from .remote import is_remote
 
 MAX_TEXT_BYTES, MAX_LINE_CHARACTERS = 256_000_000, 1_000_000
 
 
-def read_text(path: Path) -> str:
+def refuse_if_huge(path: Path) -> None:
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise UserError(f"{path} is over {MAX_TEXT_BYTES // 10**6} MB. Check that it is the right file, or split it.")
+
+
+def read_text(path: Path) -> str:
+    refuse_if_huge(path)
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -35,15 +41,25 @@ def read_lines(path: Path) -> list[str]:
     return lines
 
 
+def through_link(path: Path) -> Path:
+    """The file that a symbolic link leads to, beside which its scratch and lock files belong."""
+    if not path.is_symlink():
+        return path
+    if not (target := path.resolve()).parent.is_dir():
+        raise UserError(f"{path} is a link to {target}, whose folder is not there. Mount it, or remove the link.")
+    return target
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path, which becomes `path` if the block ends well."""
-    scratch = path.with_name(f".{path.name}.partial")
+    """Yield a scratch path, which becomes `path` if the block ends well. A link stays, and is written through."""
+    target = through_link(path)
+    scratch = target.with_name(f".{target.name}.partial")
     try:
         yield scratch
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
-        scratch.replace(path)
+        scratch.replace(target)
     except OSError as error:
         if error.errno and error.filename in (None, str(scratch)):
             error.filename = str(path)
@@ -57,6 +73,19 @@ def write_atomic(path: Path, content: bytes | str) -> None:
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
+def read_note(path: Path) -> Json:
+    """A note only saves work, so one that is lost or damaged is empty."""
+    try:
+        note = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}
+    return note if isinstance(note, dict) else {}
+
+
+def write_note(path: Path, note: Json) -> None:
+    write_atomic(path, json.dumps(note))
+
+
 def write_result(path: Path, content: bytes, signature: str) -> None:
     """Write a plot, page or table. An earlier one, known by its `signature`, is replaced; other files are not."""
     if path.exists() and (path.is_dir() or signature.encode() not in path.read_bytes()):
@@ -68,7 +97,7 @@ def write_result(path: Path, content: bytes, signature: str) -> None:
 @contextmanager
 def exclusive(output: Path, patience: float = 2) -> Iterator[None]:
     """Be the only writer of a file or folder. A kill frees the lock, within moments if there were workers."""
-    target = output.resolve()
+    target = through_link(output).resolve()
     lock = FileLock(target.with_name(f".{target.name}.lock"))
     try:
         lock.acquire(timeout=patience)
@@ -82,11 +111,15 @@ def exclusive(output: Path, patience: float = 2) -> Iterator[None]:
         lock.release()
 
 
-def claim_folder(folder: Path, marker: str) -> None:
-    """Make an output folder, unless it holds files but not the `marker` that shows them to be ours."""
+def claim_folder(folder: Path, marker: str, kind: Format, proof: str | None = None) -> None:
+    """Make an output folder, unless it holds files that are not shown to be ours.
+
+    They are if the file `marker` begins as one of its `kind`; or, should that be lost, if `proof` is there.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / marker).exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
-        raise UserError(f"{folder} holds other files, and no {marker}. Choose a new or empty folder.")
+    marked = (folder / marker).is_file() and kind.begins((folder / marker).read_bytes())
+    if not (marked or (proof and (folder / proof).exists())) and any(folder.glob("[!.]*")):
+        raise UserError(f"{folder} holds other files, and no {marker} of prvr's. Choose a new or empty folder.")
 
 
 def link(target: Path | str, origin: Path) -> list[str]:

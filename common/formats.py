@@ -2,12 +2,13 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .errors import UserError
+from .errors import Damaged, UserError
 
 Json = dict[str, Any]
 
@@ -16,9 +17,15 @@ Json = dict[str, Any]
 class Format:
     name: str
     version: int
+    keys: tuple[str, ...] = ()  # that every such file has
+    remedy: str = "Check the path, or copy it again."
 
     def dumps(self, content: Mapping[str, Any]) -> str:
         return json.dumps({"format": self.name, "version": self.version, **content}, indent=1) + "\n"
+
+    def begins(self, content: bytes) -> bool:
+        """Whether this is such a file, even one that is cut short."""
+        return re.search(rb'"format":\s*"%b"' % self.name.encode(), content) is not None
 
     def loads(self, text: str | bytes, origin: Path | str) -> Json:
         try:
@@ -27,12 +34,14 @@ class Format:
         except (ValueError, KeyError, TypeError, AttributeError):
             name, version, content = None, 0, {}
         if name != self.name:
-            raise UserError(f"{origin} is damaged or is not a {self.name} file. Check the path.")
+            raise Damaged(f"{origin} is damaged or is not a {self.name} file. {self.remedy}")
         if version > self.version:
             raise UserError(
                 f"{origin} has {self.name} version {version}, and this prvr reads up to version "
                 f"{self.version}. Upgrade prvr."
             )
+        if lacking := [key for key in self.keys if key not in content]:
+            raise Damaged(f"{origin} is damaged: it has no '{lacking[0]}'. {self.remedy}")
         return content
 
 

@@ -46,6 +46,15 @@ def scoring_options(
     return {name: value for name, value in options.items() if value is not None} | {"rerank": rerank, "device": device}
 
 
+@taking(scoring_options)
+def grid_options(scoring: Json) -> Json:
+    if unused := scoring.keys() & {"top_k", "threshold", "pooling"}:
+        raise UserError(
+            f"sweep tries its own grid, so it has no use for --{min(unused).replace('_', '-')}. Leave it out."
+        )
+    return scoring
+
+
 @taking(scoring_options, named_cache)
 def named_gallery(scoring: Json, cache: "Cache") -> "Gallery":
     from .gallery import Gallery
@@ -70,7 +79,7 @@ def grounding(gallery: "Gallery", as_json: AsJson = False) -> None:
     from .frames import grounding
 
     result = grounding(gallery)
-    _report(gallery, result, as_json, tables.grounding_table(result))
+    _show(gallery.cache, gallery.frame_score, result, as_json, tables.grounding_table(result))
 
 
 @app.command()
@@ -95,7 +104,7 @@ def frames(gallery: "Gallery", plot: Plot = None, as_json: AsJson = False) -> No
 
         save_figure(purity_figure(result), plot)
         say(f"Drew {plot}.")
-    _report(gallery, result, as_json, tables.purity_table(result))
+    _show(gallery.cache, gallery.frame_score, result, as_json, tables.purity_table(result))
 
 
 @app.command()
@@ -113,17 +122,19 @@ def transitions(
     result = transitions(gallery)
     save_figure(transitions_figure(gallery.cache, transition_curves(gallery), videos), plot)
     say(f"Drew {plot}.")
-    _report(gallery, result, as_json, tables.transitions_table(result))
+    _show(gallery.cache, "the cosine of neighbouring frames", result, as_json, tables.transitions_table(result))
 
 
 @app.command()
-@taking(named_gallery)
-def sweep(gallery: "Gallery", as_json: AsJson = False) -> None:
+@taking(grid_options, named_cache)
+def sweep(scoring: Json, cache: "Cache", as_json: AsJson = False) -> None:
     """SumR for a grid of top-k, temperature and threshold, without training again."""
+    from .gallery import Gallery
     from .videos import sweep
 
-    result = sweep(gallery)
-    _report(gallery, result, as_json, *tables.sweep_tables(result))
+    result = sweep(gallery := Gallery(cache, **scoring))
+    score = f"each of the grid's, with thresholds at temperature {gallery.scoring.temperature:g}{gallery.correction}"
+    _show(cache, score, result, as_json, *tables.sweep_tables(result))
 
 
 @app.command()
@@ -237,7 +248,7 @@ def _report(gallery: "Gallery", result: Json, as_json: bool, *shown: tables.Tabl
 
 
 def _show(cache: "Cache", score: str, result: Json, as_json: bool, *shown: tables.Table) -> None:
-    from ..cache.source import provenance
+    from ..cache.provenance import provenance
 
     about = provenance(cache) | {"score": score}
     if as_json:
@@ -247,6 +258,8 @@ def _show(cache: "Cache", score: str, result: Json, as_json: bool, *shown: table
     show(f"Data:  {about['dataset']} ({about['protocol']}), {about['coverage']}")
     for table in shown:
         table.show()
+    for note in about["notes"]:
+        show(f"Note: {note}")
 
 
 def main() -> None:

@@ -1,17 +1,18 @@
 """Models side by side, paired on their queries, and averaged over seeds and datasets."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..cache.build import CacheOrPath, as_cache
 from ..cache.contents import Cache
-from ..cache.file import open_cache
-from ..cache.source import provenance
+from ..cache.provenance import caveats, provenance
 from ..common.errors import UserError, listing
 from ..common.formats import Json, digest
+from ..model.identity import model_fingerprint
 from .bootstrap import interval, resampled_means
 from .gallery import Gallery
 from .metrics import HIT_NAMES, hits, trivial_recalls
@@ -19,12 +20,18 @@ from .metrics import HIT_NAMES, hits, trivial_recalls
 Models = Mapping[str, Sequence[Cache]]
 
 
-def compare(caches: Sequence[str | Path | Cache] | Models, **scoring: Any) -> Json:
+def compare(caches: Sequence[CacheOrPath] | Mapping[str, Sequence[CacheOrPath]], **scoring: Any) -> Json:
     """Compare each model with the first. `scoring` is as for `Gallery`.
 
     Give a list of caches, to be grouped by what their runs were, or each model's name with its caches.
     """
-    models = caches if isinstance(caches, Mapping) else group_caches(caches)
+    if isinstance(caches, str | Path) or not caches:
+        raise UserError("compare takes a list of caches, or each model's name with its list.")
+    models = (
+        {k: list(map(as_cache, v)) for k, v in caches.items()} if isinstance(caches, Mapping) else group_caches(caches)
+    )
+    for seeds in models.values():
+        _refuse_repeats(seeds, _model)
     galleries = _by_gallery(models)
     means, draws, spreads, scores = [], [], [], {}
     for number, by_model in enumerate(galleries):
@@ -44,6 +51,7 @@ def compare(caches: Sequence[str | Path | Cache] | Models, **scoring: Any) -> Js
         {
             "label": label,
             "models": [provenance(cache)["model"] for cache in models[label]],
+            "notes": sorted({note for cache in models[label] for note in caveats(cache)}),
             "score": scores[label],
             **dict(zip(HIT_NAMES, mean[row].tolist())),
             "intervals": dict(zip(HIT_NAMES, interval(drawn[:, row]))),
@@ -56,21 +64,24 @@ def compare(caches: Sequence[str | Path | Cache] | Models, **scoring: Any) -> Js
         for row, label in enumerate(models)
     ]
     firsts = list(map(_first, galleries))
-    datasets = [{key: value for key, value in provenance(cache).items() if key != "model"} for cache in firsts]
+    datasets = [
+        {key: value for key, value in provenance(cache).items() if key not in ("model", "notes")} for cache in firsts
+    ]
     return {"rows": rows, "datasets": datasets, "trivial": trivial_recalls(max(len(each.videos) for each in firsts))}
 
 
-def group_caches(caches: Sequence[str | Path | Cache]) -> Models:
+def group_caches(caches: Sequence[CacheOrPath]) -> Models:
     """Caches of runs that differ only in seed or dataset are one model. `NAME=PATH` says so explicitly."""
     models: defaultdict[str, list[Cache]] = defaultdict(list)
     for cache in caches:
         name = ""
         if not isinstance(cache, Cache):
             name, _, path = ("", "", cache) if Path(cache).exists() else str(cache).rpartition("=")
-            cache = open_cache(path)
+            cache = as_cache(path)
         label = name or _label(cache)
         # The same seed on the same gallery is no second sample of one model: it is another model.
         if not name and _sample(cache) in map(_sample, models[label]):
+            _refuse_repeats([*models[label], cache], lambda each: digest(_model(each), each.about.get("precision")))
             label = f"{label} ({cache.path})"
         models[label].append(cache)
     frames = {each.clips.times.shape[1] for seeds in models.values() for each in seeds}
@@ -96,6 +107,21 @@ def _gallery(cache: Cache) -> str:
 
 def _sample(cache: Cache) -> tuple[str, int | None]:
     return _gallery(cache), cache.adapter.origin.get("seed")
+
+
+def _model(cache: Cache) -> str:
+    """Tells apart the caches that are independent samples."""
+    return digest(_sample(cache), model_fingerprint(cache.adapter), cache.adapter.weights, cache.clips.times.shape)
+
+
+def _refuse_repeats(caches: Sequence[Cache], identity: Callable[[Cache], str]) -> None:
+    earlier: dict[str, Cache] = {}
+    for cache in caches:
+        if (key := identity(cache)) in earlier:
+            raise UserError(
+                f"{earlier[key].path} and {cache.path} are one model on the same videos, not two seeds. Give it once."
+            )
+        earlier[key] = cache
 
 
 def _first(models: Models) -> Cache:

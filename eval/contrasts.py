@@ -2,24 +2,29 @@
 
 import numpy as np
 import pandas as pd
+import torch
 
+from ..cache.build import CacheOrPath
 from ..cache.contents import Cache
 from ..cache.events import event_frames, places_in
 from ..common.errors import UserError
 from ..common.formats import Json
+from .fitness import fit_to_score, unit_vectors
 from .metrics import TIE, retrieval_metrics, trivial_recalls
 
 AT_ONCE = 512
+CONTROL = "control"  # VELOCITI's easy test, which its mean leaves out
 
 
-def event_retrieval(cache: Cache) -> Json:
+def event_retrieval(source: CacheOrPath) -> Json:
     """Each event, as the mean of its frames, ranks the distinct prompts; and prefers its own to a verb-swapped one."""
+    cache = fit_to_score(source)
     clip, slot = places_in(cache)
     starts = range(0, len(cache.clips.video), AT_ONCE)
     means = np.concatenate([event_frames(cache, slice(at, at + AT_ONCE)).mean(2, dtype=np.float32) for at in starts])
-    events = _unit(means[clip, slot])
+    events = _unit(means[clip, slot], cache)
     own, _ = pd.factorize(cache.queries.table["text"])
-    prompts, ranks = cache.queries.embeddings[np.unique(own, return_index=True)[1]], []
+    prompts, ranks = _unit(cache.queries.embeddings[np.unique(own, return_index=True)[1]], cache), []
     for start in range(0, len(events), AT_ONCE):
         scores = events[start : start + AT_ONCE] @ prompts.T
         ranks.append((scores >= np.take_along_axis(scores, own[start : start + AT_ONCE, None], 1) - TIE).sum(1))
@@ -29,16 +34,21 @@ def event_retrieval(cache: Cache) -> Json:
     return retrieval_metrics(np.concatenate(ranks)) | swaps | counts
 
 
-def velociti(cache: Cache) -> Json:
+def velociti(source: CacheOrPath) -> Json:
     """Accuracy per test. A video is the mean of its frames before they are normalised."""
+    cache = fit_to_score(source)
     twinned, clips = _twinned(cache), cache.clips
     if not twinned.any() or "type" not in cache.queries.table or len(clips.video) != len(cache.videos):
         raise UserError(f"{cache.path} has no tests of true against false captions. Make them with prvr-prep velociti.")
     rows = (slice(start, start + AT_ONCE) for start in range(0, len(clips.video), AT_ONCE))
-    videos = _unit(np.concatenate([(clips.embeddings[each] * clips.norms[each, :, None]).mean(1) for each in rows]))
+    videos = _unit(
+        np.concatenate([(clips.embeddings[each] * clips.norms[each, :, None]).mean(1) for each in rows]), cache
+    )
     right = pd.Series(100.0 * _prefers_true(cache, videos[cache.queries.video]))[twinned]
     tests = right.groupby(cache.queries.table["type"])
-    return {"accuracy": tests.mean().to_dict(), "mean": float(tests.mean().mean()), "pairs": tests.size().to_dict()}
+    scores = [score for test, score in tests.mean().items() if not str(test).lower().startswith(CONTROL)]
+    mean = float(np.mean(scores)) if scores else None
+    return {"accuracy": tests.mean().to_dict(), "mean": mean, "pairs": tests.size().to_dict()}
 
 
 def _twinned(cache: Cache) -> np.ndarray:
@@ -50,7 +60,5 @@ def _prefers_true(cache: Cache, visual: np.ndarray) -> np.ndarray:
     return ((cache.queries.embeddings - cache.queries.false_embeddings) * visual).sum(1) > 0
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    if not np.isfinite(vectors).all():
-        raise UserError("The cache holds embeddings that are not finite. Delete it, and build it again.")
-    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+def _unit(vectors: np.ndarray, cache: Cache) -> np.ndarray:
+    return unit_vectors(torch.from_numpy(vectors), cache).numpy()

@@ -2,27 +2,27 @@
 
 import numpy as np
 
-from ..cache.contents import Cache
 from ..common.errors import UserError
 from ..common.formats import Json
-from .gallery import Gallery, as_gallery
+from .gallery import Gallery, Scored, as_gallery
 
 
 def transition_curves(gallery: Gallery) -> np.ndarray:
-    """[C,T-1] cosines."""
+    """[C,T-1] cosines, and NaN for padding."""
     if min(gallery.cache.clips.times.shape[0], gallery.cache.clips.times.shape[1] - 1) < 2:
         raise UserError(f"{gallery.cache.path} is too small: transitions take two clips of three frames or more.")
     pairs = ((block.frames[:, 1:] * block.frames[:, :-1]).sum(-1) for block in gallery.blocks())
-    return np.concatenate([each.cpu().numpy() for each in pairs])
+    return np.where(gallery.cache.clips.real()[:, 1:], np.concatenate([each.cpu().numpy() for each in pairs]), np.nan)
 
 
 def position_share(curves: np.ndarray) -> float:
     """Of the variation within clips, the percentage that all clips have at the same positions."""
-    varying = curves - curves.mean(1, keepdims=True, dtype=float)
-    return 100 * float(varying.mean(0).var() / (varying.var() or 1))
+    varying = curves - np.nanmean(curves, 1, keepdims=True, dtype=float)
+    return 100 * float(np.nanmean(varying, 0).var() / (np.nanvar(varying) or 1))
 
 
-def transitions(source: Cache | Gallery) -> Json:
+def transitions(source: Scored) -> Json:
     curves = transition_curves(as_gallery(source))
+    curves = curves[~np.isnan(curves[:, 0])]
     shares = {"position_share": position_share(curves), "chance": 100 / len(curves)}
-    return shares | {"mean": curves.mean(0).tolist(), "sd": curves.std(0).tolist(), "clips": len(curves)}
+    return shares | {"mean": np.nanmean(curves, 0).tolist(), "sd": np.nanstd(curves, 0).tolist(), "clips": len(curves)}

@@ -8,10 +8,9 @@ from urllib.parse import quote
 import numpy as np
 import torch
 
-from ..cache.contents import Cache
 from ..common.errors import UserError
 from ..common.files import write_result
-from .gallery import Gallery, as_gallery
+from .gallery import Gallery, Scored, as_gallery
 from .metrics import TIE
 
 CSV_HEADER = "query_id,query,rank,video_id,score,relevant"
@@ -30,7 +29,7 @@ def top_videos(gallery: Gallery, count: int) -> tuple[np.ndarray, np.ndarray]:
     return scores.cpu().numpy(), videos.cpu().numpy()
 
 
-def export_ranking(source: Cache | Gallery, out: str | Path, top: int = 100) -> list[Path]:
+def export_ranking(source: Scored, out: str | Path, top: int = 100) -> list[Path]:
     """Write OUT.csv, or OUT.trec with its judgements in OUT.qrels. Returns the files."""
     gallery, out = as_gallery(source), Path(out)
     if out.suffix not in (".csv", ".trec"):

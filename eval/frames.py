@@ -10,7 +10,7 @@ from torch import Tensor
 from ..cache.contents import Cache
 from ..common.errors import UserError
 from ..common.formats import Json
-from .gallery import Gallery, as_gallery
+from .gallery import Gallery, Scored, as_gallery
 from .metrics import TIE, inside, recalls
 
 WITHIN_VIDEO_KS = (1, 5)
@@ -22,8 +22,9 @@ class Curves:
     """One video's frames, scored by its own queries."""
 
     rows: np.ndarray  # [Q] of the cache's queries
-    clips: slice
-    scores: np.ndarray  # [Q,C*T]
+    scores: np.ndarray  # [Q,frames]
+    times: np.ndarray  # [frames], ascending
+    span: tuple[float, float]
 
 
 def own_curves(gallery: Gallery) -> Iterator[Curves]:
@@ -35,7 +36,9 @@ def own_curves(gallery: Gallery) -> Iterator[Curves]:
         for each in np.unique(video[held]):
             mine, clips = video[held] == each, gallery.cache.clips.of_video(each)
             start, stop = clips.start - block.clips.start, clips.stop - block.clips.start
-            yield Curves(held[mine], clips, scores[mine, start:stop].reshape(mine.sum(), -1))
+            order, times = gallery.cache.clips.in_order(clips)
+            curves = scores[mine, start:stop].reshape(mine.sum(), -1)[:, order]
+            yield Curves(held[mine], curves, times, gallery.cache.clips.span(clips))
 
 
 def over_rivals(gallery: Gallery, reduce: Callable[[Tensor, slice], Tensor], combine: Callable, start: float) -> Tensor:
@@ -55,7 +58,7 @@ def over_rivals(gallery: Gallery, reduce: Callable[[Tensor, slice], Tensor], com
     return folded.cpu()
 
 
-def purity(source: Cache | Gallery) -> Json:
+def purity(source: Scored) -> Json:
     """For each k, the percentage of queries whose k best frames of the corpus all belong to their video."""
     gallery = as_gallery(source)
     rival = over_rivals(gallery, lambda scores, rows: scores.amax(2), torch.amax, -torch.inf).numpy()
@@ -68,10 +71,10 @@ def purity(source: Cache | Gallery) -> Json:
 
 def grounding_ranks(gallery: Gallery) -> tuple[np.ndarray, np.ndarray]:
     """The rank of each query's first right frame: over the corpus, and within its video."""
-    queries, times = gallery.cache.queries, gallery.cache.clips.times
+    queries = gallery.cache.queries
     best_right, within = np.empty((2, len(queries.video)))
     for curves in own_curves(gallery):
-        right = inside(times[curves.clips].ravel(), queries.windows[curves.rows])
+        right = inside(curves.times, curves.span[1], queries.windows[curves.rows])
         best = best_right[curves.rows] = np.where(right, curves.scores, -np.inf).max(1)
         rivals = (~right & (curves.scores >= best[:, None] - TIE)).sum(1)
         within[curves.rows] = np.where(right.any(1), 1 + rivals, np.inf)
@@ -80,7 +83,7 @@ def grounding_ranks(gallery: Gallery) -> tuple[np.ndarray, np.ndarray]:
     return within + reaching.numpy(), within
 
 
-def grounding(source: Cache | Gallery) -> Json:
+def grounding(source: Scored) -> Json:
     """A frame is right when it is in the query's video and inside any of its windows."""
     gallery = as_gallery(source)
     timed = timed_queries(gallery.cache)

@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..cache.contents import Cache
+from ..cache.build import CacheOrPath
 from ..common.errors import UserError
 from ..common.settings import checked
 from ..model.device import pick_device
-from ..model.scores import TILE_FRAMES, clip_scores
+from ..model.scores import TILE_FRAMES, clip_scores, refuse_unless_finite
 from ..model.spec import Scoring
+from .fitness import fit_to_score, unit_vectors
 from .metrics import TIE
 
 BANK_WEIGHT = 0.75
@@ -40,15 +41,22 @@ class Block:
 class Gallery:
     """A cache, and how to score it: as its model was trained, but for the fields of `Scoring` given here."""
 
-    def __init__(self, cache: Cache, *, rerank: str | None = None, device: str | None = None, **scoring: Any) -> None:
+    def __init__(
+        self, cache: CacheOrPath, *, rerank: str | None = None, device: str | None = None, **scoring: Any
+    ) -> None:
+        cache = fit_to_score(cache)
         if cache.queries.table.empty:
             raise UserError(f"{cache.path} is a search library, and has no queries to score. Use prvr-search query.")
         self.cache, self.device, self.rerank = cache, pick_device(device), rerank
         if "top_k" in scoring and scoring.setdefault("threshold") is not None:
             raise UserError("A threshold takes the place of top-k. Give one of them.")
+        if scoring.get("pooling", "affinity") != "affinity" and len(scoring) > 1:
+            raise UserError(f"--pooling {scoring['pooling']} weighs no frames. Leave out the options that do.")
         pooling = {"pooling": "affinity"} if scoring else {}  # what weighs frames means to pool by affinity
         self.scoring = checked(Scoring, asdict(cache.scoring) | pooling | scoring)
-        if self.scoring.pooling == "contextualizer" and cache.clips.video_tokens is None:
+        if self.scoring.pooling == "contextualizer" and (
+            cache.clips.video_tokens is None or cache.adapter.origin.get("recipe") == "ita"
+        ):
             raise UserError(f"{cache.path} has no video tokens. They take an SRL-CLIP run, and 4, 8, ... 20 frames.")
         self.queries = self._unit(cache.queries.embeddings)
         self._hubness: dict[tuple[int, Scoring], Tensor] = {}
@@ -58,7 +66,16 @@ class Gallery:
             raise UserError(f"{cache.path} has no bank of training queries. Pack a train split, and build it again.")
 
     def __str__(self) -> str:
-        return f"{self.scoring}{', corrected by the bank' if self.rerank else ''}"
+        return f"{self.scoring}{self.correction}"
+
+    @property
+    def correction(self) -> str:
+        return ", corrected by the bank" if self.rerank else ""
+
+    @property
+    def frame_score(self) -> str:
+        """What analyses of single frames rank by."""
+        return f"each frame's cosine{self.correction}" + f" as {self.scoring} sees it" * bool(self.rerank)
 
     @cached_property
     def ranks(self) -> np.ndarray:
@@ -101,8 +118,10 @@ class Gallery:
         return scores - self.hubness(block, scorings)[:, None] if self.rerank else scores
 
     def frame_scores(self, block: Block, queries: Tensor) -> Tensor:
-        """[Q,C*T] cosines. Re-ranking moves all of a video's frames alike."""
+        """[Q,C*T] cosines, and minus infinity for padding. Re-ranking moves all of a video's frames alike."""
         scores = F.linear(queries, block.frames.flatten(0, 1))
+        if self.cache.clips.padding is not None:
+            scores[:, ~self.cache.clips.real(block.clips).ravel()] = -torch.inf
         if self.rerank:
             hubness = self.hubness(block, [self.scoring])[0, block.clip_video]
             scores -= hubness.repeat_interleave(block.frames.shape[1])
@@ -120,7 +139,8 @@ class Gallery:
     def _uncorrected(self, block: Block, queries: Tensor, scorings: Sequence[Scoring]) -> Tensor:
         by_token = scorings[0].pooling == "contextualizer"
         frames = self._unit(self.cache.clips.video_tokens[block.clips])[:, None] if by_token else block.frames
-        scores = clip_scores(queries, frames, scorings)
+        lengths = None if by_token else self.cache.clips.lengths(block.clips)
+        scores = refuse_unless_finite(clip_scores(queries, frames, scorings, lengths), self.cache.path)
         count = block.videos.stop - block.videos.start
         if count < scores.shape[-1]:
             empty = scores.new_full((*scores.shape[:-1], count), -torch.inf)
@@ -128,11 +148,11 @@ class Gallery:
         return scores
 
     def _unit(self, embeddings: np.ndarray) -> Tensor:
-        vectors = F.normalize(torch.tensor(embeddings, device=self.device).float(), dim=-1)
-        if not vectors.sum().isfinite():
-            raise UserError(f"{self.cache.path} holds embeddings that are not finite. Delete it, and build it again.")
-        return vectors
+        return unit_vectors(torch.tensor(embeddings, device=self.device), self.cache)
 
 
-def as_gallery(source: Cache | Gallery) -> Gallery:
+Scored = Gallery | CacheOrPath
+
+
+def as_gallery(source: Scored) -> Gallery:
     return source if isinstance(source, Gallery) else Gallery(source)

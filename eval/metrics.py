@@ -50,7 +50,16 @@ def best_iou(spans: np.ndarray, windows: np.ndarray) -> np.ndarray:
     return np.nan_to_num((low[..., 1] - high[..., 0]) / (high[..., 1] - low[..., 0])).max(-1, initial=0)
 
 
-def inside(times: np.ndarray, windows: np.ndarray) -> np.ndarray:
-    """Which times [...,T] lie in any of the windows [...,W,2]. A frame that starts as a window ends does not."""
-    starts, ends = windows[..., None, :, 0], windows[..., None, :, 1]
-    return np.asarray(((times[..., None] >= starts) & (times[..., None] < ends)).any(-1))
+def held_until(times: np.ndarray, end: float) -> np.ndarray:
+    """When each frame leaves the screen, as far as ascending `times` show it.
+
+    A frame that was sampled more than once stays until the next that was sampled. Any other counts as an instant.
+    """
+    first, after = np.searchsorted(times, times), np.searchsorted(times, times, "right")
+    return np.where(after - first > 1, np.append(times, end)[after], times)
+
+
+def inside(times: np.ndarray, end: float, windows: np.ndarray) -> np.ndarray:
+    """Which of a video's frames [T] are on screen in any of the windows [...,W,2], which leave out their ends."""
+    starts, ends, until = windows[..., None, :, 0], windows[..., None, :, 1], held_until(times, end)[:, None]
+    return np.asarray((((times[:, None] >= starts) | (until > starts)) & (times[:, None] < ends)).any(-1))

@@ -8,7 +8,7 @@ import numpy as np
 import simplejpeg
 
 from ..cache.contents import Cache
-from ..cache.source import linked, provenance
+from ..cache.provenance import linked, provenance
 from ..common.console import format_cell
 from ..common.errors import UserError
 from ..common.files import write_result
@@ -18,7 +18,7 @@ from ..prep.loader import stream
 from . import plots, tables
 from .dynamics import transition_curves, transitions
 from .frames import grounding, purity
-from .gallery import Gallery, as_gallery
+from .gallery import Gallery, Scored, as_gallery
 from .metrics import inside
 from .spans import find_moments, moments
 from .videos import breakdown, retrieval
@@ -27,7 +27,9 @@ EXAMPLES, STRIP_FRAMES = 6, 16
 SIGNATURE = '<meta name="generator" content="prvr-eval report">'
 
 
-def report(source: Cache | Gallery, out: str | Path = "report.html") -> Path:
+def report(source: Scored, out: str | Path = "report.html") -> Path:
+    if Path(out).suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"A report is a web page, so {out} must end in .html. A browser can print it to PDF.")
     gallery = as_gallery(source)
     cache, result = gallery.cache, retrieval(gallery)
     shown = [tables.retrieval_table({f"{result['queries']:,} queries": result})]
@@ -77,8 +79,8 @@ def _example(gallery: Gallery, split: Split | None, row: int, rank: int) -> Json
     cache, video = gallery.cache, gallery.cache.queries.video[row]
     clips = cache.clips.of_video(video)
     frames = gallery.block(clips).frames.flatten(0, 1)
-    scores = (frames @ gallery.queries[row]).cpu().numpy()
-    times, (start, end) = cache.clips.times[clips].ravel(), cache.clips.span(clips)
+    (order, times), (start, end) = cache.clips.in_order(clips), cache.clips.span(clips)
+    scores = (frames @ gallery.queries[row]).cpu().numpy()[order]
     (found,) = find_moments(scores, times, (start, end), 1)
     windows = cache.queries.windows[row]
 
@@ -89,7 +91,7 @@ def _example(gallery: Gallery, split: Split | None, row: int, rank: int) -> Json
     strip = [
         max(part, key=scores.__getitem__) for part in np.array_split(range(len(times)), min(STRIP_FRAMES, len(times)))
     ]
-    right = inside(times, windows)
+    right = inside(times, end, windows)
     return {
         "text": cache.queries.table["text"][row],
         "video": cache.videos["id"][video],
@@ -101,12 +103,12 @@ def _example(gallery: Gallery, split: Split | None, row: int, rank: int) -> Json
         "found": across(np.array(found[:2])),
         "strip": [
             {"image": image, "time": times[index], "right": right[index], "best": index == found.peak}
-            for index, image in zip(strip, _thumbnails(split, clips.start, strip) if split else [])
+            for index, image in zip(strip, _thumbnails(split, clips.start, order[strip]) if split else [])
         ],
     }
 
 
-def _thumbnails(split: Split, first_clip: int, indices: list[int]) -> list[str]:
+def _thumbnails(split: Split, first_clip: int, indices: np.ndarray) -> list[str]:
     clips, frames = np.divmod(indices, split.dataset.sampling.frames)
     (batch,) = stream(split, [first_clip + np.unique(clips)])
     pictures = batch.frames[np.unique(clips, return_inverse=True)[1], frames]

@@ -7,14 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..cache.build import CacheOrPath
 from ..cache.contents import Cache
-from ..cache.events import annotations, event_frames, places_in, present_events
-from ..cache.source import describe_model
+from ..cache.events import annotations, event_frames, places_in
+from ..cache.provenance import describe_model
 from ..common.errors import UserError
 from ..common.files import write_result
 from ..common.formats import Json
+from ..manifests.event_places import present_events
 from ..model.device import pick_device
 from ..model.situations import SituationHead, load_head
+from .fitness import fit_to_score
 from .role_metrics import Prediction, role_metrics, verb_metrics
 
 CLIPS_A_BATCH = 64
@@ -64,8 +67,9 @@ class Situations:
         return metrics | {"events": len(predictions)}
 
 
-def situations(cache: Cache, head: str | Path, out: str | Path | None = None, device: str | None = None) -> Json:
+def situations(cache: CacheOrPath, head: str | Path, out: str | Path | None = None, device: str | None = None) -> Json:
     """Score a head, and with `out` write each event's predicted verbs and roles as JSON lines."""
+    cache = fit_to_score(cache)
     data, (model, header) = Situations(cache), load_head(Path(head))
     if (header["features"], header["shape"]) != (cache.about["fingerprints"]["model"], data.shape):
         raise UserError(

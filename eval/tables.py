@@ -66,7 +66,11 @@ def events_table(results: dict[str, Json], title: str = "Events to prompts") -> 
 
 def velociti_table(result: Json) -> Table:
     rows: list[list[object]] = [[test, result["pairs"][test], score] for test, score in result["accuracy"].items()]
-    return Table(["VELOCITI", "Pairs", "Accuracy"], [*rows, ["mean", None, result["mean"]]], ["Chance is 50."])
+    return Table(
+        ["VELOCITI", "Pairs", "Accuracy"],
+        [*rows, ["mean", None, result["mean"]]],
+        ["Chance is 50. The mean leaves out the control test."],
+    )
 
 
 def situations_table(results: dict[str, Json], title: str = "Situations") -> Table:
@@ -91,6 +95,7 @@ def comparison_table(result: Json) -> Table:
         "Gain: in SumR over the first row, with its paired interval over videos." + " SD: over seeds." * seeded
     )
     notes += [f"Data: {each['dataset']} ({each['protocol']}), {each['coverage']}." for each in datasets]
+    notes += [f"{row['label']}: {note}" for row in result["rows"] for note in row["notes"]]
     return Table(["Model", *header], rows, notes)
 
 

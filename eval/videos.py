@@ -6,18 +6,17 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from ..cache.contents import Cache
 from ..common.formats import Json
 from ..model.spec import Scoring
 from .bootstrap import interval, resampled_means
-from .gallery import Gallery, as_gallery
+from .gallery import Gallery, Scored, as_gallery
 from .grid import TEMPERATURES, THRESHOLDS, TOP_KS
 from .metrics import HIT_NAMES, TIE, covered_seconds, hits, retrieval_metrics, trivial_recalls
 
 SHARE_EDGES = (0, 10, 20, 40, 100)  # percent
 
 
-def retrieval(source: Cache | Gallery, intervals: bool = True) -> Json:
+def retrieval(source: Scored, intervals: bool = True) -> Json:
     gallery = as_gallery(source)
     ranks = gallery.ranks
     videos = len(gallery.cache.videos)
@@ -45,7 +44,7 @@ def query_ranks(gallery: Gallery) -> np.ndarray:
     return torch.cat(ranks).cpu().numpy()
 
 
-def sweep(source: Cache | Gallery) -> Json:
+def sweep(source: Scored) -> Json:
     """SumR and its parts for a grid of scorings, on the embeddings as they are."""
     gallery = as_gallery(source)
     ks = [k for k in TOP_KS if 1 < k <= gallery.cache.clips.times.shape[1]]
@@ -55,7 +54,7 @@ def sweep(source: Cache | Gallery) -> Json:
     return {"cells": [asdict(scoring) | retrieval_metrics(ranks) for scoring, ranks in cells]}
 
 
-def breakdown(source: Cache | Gallery) -> Json:
+def breakdown(source: Scored) -> Json:
     """Recall by the share of its video that a query's moments cover, and by its type where it has one."""
     gallery = as_gallery(source)
     queries, ranks = gallery.cache.queries, gallery.ranks

@@ -14,7 +14,8 @@ from ..common.errors import UserError
 from ..common.files import read_lines, read_text
 from .events import Event, parse_roles
 from .readers import parse_json, read_annotations, text_lines
-from .records import Record, make_record, parse_seconds
+from .records import Record, make_record
+from .times import parse_seconds
 
 EVENT_SECONDS = 2
 

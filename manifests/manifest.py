@@ -2,12 +2,14 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
+from ..common.console import messages, show_table
 from ..common.errors import UserError
 from .event_table import tabulate_events
 from .records import Record
@@ -31,6 +33,8 @@ class Manifest:
     videos: pd.DataFrame
     queries: pd.DataFrame
     findings: Findings
+    remarks: dict[str, str]  # by split: what results must say of it
+    drawn: bool  # whether prvr chose the splits
     events: pd.DataFrame | None = None
 
     @property
@@ -49,19 +53,30 @@ class Manifest:
         labels = dict.fromkeys(label for label, _ in counts)
         return [[label, *(counts[label, split] for split in self.splits)] for label in labels]
 
+    def show_summary(self) -> None:
+        show_table(["Annotations", *self.splits], self.summary(), to=messages)
 
-def build_manifest(records: list[Record]) -> Manifest:
-    """Collapse whitespace, fit moments into their videos and give every query an id. No query is dropped."""
+
+def build_manifest(records: list[Record], measured: Mapping[str, float] | None = None) -> Manifest:
+    """Collapse whitespace, fit moments into their videos and give every query an id. No query is dropped.
+
+    The `measured` length of a video takes the place of an annotated one that is missing, or far from it.
+    """
     _refuse_leaks(records)
     durations: dict[tuple[str, str], float | None] = {}
     for record in records:
         video = (record.video_id, str(record.split))
         durations[video] = durations.get(video) or record.duration
+    findings: Findings = Counter()
+    for (video_id, split), stated in durations.items():
+        real = (measured or {}).get(video_id)
+        if real and not (stated and math.isclose(stated, real, rel_tol=0.05, abs_tol=1)):
+            durations[video_id, split] = real
+            findings["durations corrected by the media", split] += bool(stated)
 
     events = None
     if any(record.event for record in records):
         records, events = tabulate_events(records, durations)
-    findings: Findings = Counter()
     seen: Counter[tuple[str, str]] = Counter()
     queries: dict[tuple[str, str], dict[str, Any]] = {}
     for record in records:
@@ -76,6 +91,7 @@ def build_manifest(records: list[Record]) -> Manifest:
         clipped = [[max(start, 0.0), min(end, limit)] for start, end in record.windows]
         windows = [window for window in clipped if window[0] < window[1]]
         findings["texts with whitespace mended", split] += text != record.text
+        findings["moments converted from frames", split] += record.was_in_frames * len(record.windows)
         findings["moments clipped to their video", split] += sum(each not in record.windows for each in windows)
         findings["moments dropped: reversed, empty or outside", split] += len(clipped) - len(windows)
         findings["queries without a moment", split] += not windows
@@ -93,7 +109,8 @@ def build_manifest(records: list[Record]) -> Manifest:
     shared = table.groupby(["split", "text"])["video_id"].transform("nunique") > 1
     findings.update(("queries whose text is also on another video", split) for split in table["split"][shared])
     videos = pd.DataFrame([(*video, duration or math.nan) for video, duration in durations.items()])
-    return Manifest(videos.set_axis(VIDEOS.names, axis=1), table, +findings, events)
+    remarks = {str(record.split): record.remark for record in records if record.remark}
+    return Manifest(videos.set_axis(VIDEOS.names, axis=1), table, +findings, remarks, records[0].drawn, events)
 
 
 def _refuse_leaks(records: list[Record]) -> None:

@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..common.errors import UserError, listing
-from ..common.formats import digest
 from .benchmark_readers import BENCHMARK_READERS, read_usual
 from .benchmarks import Benchmark
+from .holdout import hold_out
 from .readers import READERS, read_annotations
 from .records import SPLIT_WORDS, Record
 
 SPLITS = ("train", "val", "test")
-HELD_OUT_SHARE = 0.1
+METADATA = "metadata"
 
 
 def split_in_name(path: Path) -> str | None:
@@ -53,41 +53,52 @@ def read_benchmark(benchmark: Benchmark, location: Path, splits: list[str]) -> l
 
 
 def read_custom(location: Path) -> tuple[list[Record], list[str]]:
-    """The records of one file or of a folder with a file a split, and notes on how they were split."""
+    """The records of one file, or of a folder with a file a split or in Hugging Face's layout, and notes on them."""
     files = _annotation_files(location, "*")
+    if location.is_dir() and all(path.stem == METADATA for path in files) and (listed := metadata_files(location)):
+        return _with_val([record for path in listed for record in _read_metadata(location, path)], [])
     named = {split: _at_most_one([path for path in files if split_in_name(path) == split], split) for split in SPLITS}
     chosen: dict[str | None, Path] = {split: path for split, paths in named.items() for path in paths}
     chosen = chosen or dict(zip([None], _at_most_one(files, "the annotations")))
     if not chosen:
         raise UserError(f"There are no annotations in {location}. Name a file or folder with --annotations.")
     notes = [f"ignored {path}: its name gives no split" for path in files if path not in chosen.values()]
-    records = []
-    for split, path in chosen.items():
-        rows = read_annotations(path)
-        unmarked = [row for row in rows if row.split is None]
-        if 0 < len(unmarked) < len(rows):
-            raise UserError(f"{unmarked[0].where}: no split, though other rows have one. Write train, val or test.")
-        for row in unmarked:
-            row.split = split or "train"
-        records += rows
-    return records, notes + ensure_val(records)
+    return _with_val([record for split, path in chosen.items() for record in _read_split(path, split)], notes)
 
 
-def ensure_val(records: list[Record]) -> list[str]:
+def metadata_files(folder: Path) -> list[Path]:
+    """Hugging Face's layout has one beside the videos that it names, as in train/metadata.jsonl."""
+    found = [path for depth in range(3) for path in _annotation_files(folder, f"{'*/' * depth}{METADATA}.*")]
+    return [_at_most_one([each for each in found if each.parent == path.parent], "the metadata")[0] for path in found]
+
+
+def _read_metadata(folder: Path, path: Path) -> list[Record]:
+    records = _read_split(path, None)
+    for record in records:
+        record.video_id = "/".join([*path.parent.relative_to(folder).parts, record.video_id])
+        named = [SPLIT_WORDS[part] for part in record.video_id.lower().split("/")[:-1] if part in SPLIT_WORDS]
+        record.split = record.split or next(iter(named), None)
+    return records
+
+
+def _read_split(path: Path, split: str | None) -> list[Record]:
+    records = read_annotations(path)
+    unmarked = [record for record in records if record.split is None]
+    if 0 < len(unmarked) < len(records):
+        raise UserError(f"{unmarked[0].where}: no split, though other rows have one. Write train, val or test.")
+    for record in unmarked:
+        record.split = split
+    return records
+
+
+def _with_val(records: list[Record], notes: list[str]) -> tuple[list[Record], list[str]]:
     splits = {record.split for record in records}
-    if "val" in splits:
-        return []
-    if "test" in splits:
-        moved = [record for record in records if record.split == "test"]
-        note = "no val split: test is used as val"
-    else:
-        videos = sorted({record.video_id for record in records}, key=digest)
-        held_out = set(videos[: max(1, round(len(videos) * HELD_OUT_SHARE))])
-        moved = [record for record in records if record.video_id in held_out]
-        note = f"no val split: held out {len(held_out):,} of {len(videos):,} videos"
-    for record in moved:
-        record.split = "val"
-    return [note]
+    for record in records:
+        record.split, record.drawn = record.split or "train", not splits & {"val", "test"}
+        if record.split == "test" and "val" not in splits:
+            record.split, record.remark = "val", f"which is the test split in {Path(record.file).name}"
+    stand_in = ["no val split: test is used as val, and training picks its epoch on it"]
+    return hold_out(records), notes + stand_in * ("test" in splits and "val" not in splits)
 
 
 def _annotation_files(location: Path, pattern: str) -> list[Path]:
@@ -95,7 +106,8 @@ def _annotation_files(location: Path, pattern: str) -> list[Path]:
         return [location]
     paths = sorted(location.glob(pattern))
     visible = [path for path in paths if not any(part[0] in ".~" for part in path.relative_to(location).parts)]
-    return [path for path in visible if path.suffix.lower() in (*READERS, ".parquet") and path.is_file()]
+    files = [path for path in visible if path.suffix.lower() in READERS and path.is_file()]
+    return [path for path in files if path.suffix.lower() != ".xlsx"] or files  # a workbook lies beside its exports
 
 
 def _at_most_one(files: list[Path], role: str) -> list[Path]:

@@ -1,6 +1,7 @@
 """Read a checkpoint of ITA's authors, or a bare file of tensors with their names, as an adapter."""
 
 import re
+from dataclasses import asdict
 from itertools import dropwhile
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,12 @@ import safetensors.torch
 import torch
 
 from ..common.errors import UserError
+from ..common.files import read_text
+from ..common.settings import checked
+from ..manifests.readers import parse_json
 from .adapter import Adapter, Tensors
 from .backbone import resolve_backbone
+from .folders import files_fingerprint
 from .spec import DEFAULT_BACKBONE, ModelSpec
 
 RENAMES = {
@@ -20,6 +25,11 @@ RENAMES = {
     r"clip\.visual\.frame_embedding": "image.frame_embedding",
     r"top1_frame_attention\.(.+)": r"global_attention.\1",
 }
+HPARAMS = "hparams_train.json"
+SETTINGS = (
+    {"lora_alpha": "lora_alpha", "max_words": "max_tokens", "top1_frame_attention_heads": "global_attention_heads"},
+    {"nce_frame_topk": "top_k", "nce_frame_topk_temperature": "temperature"},
+)
 
 
 def rename_tensors(theirs: Tensors) -> Tensors:
@@ -33,7 +43,7 @@ def rename_tensors(theirs: Tensors) -> Tensors:
 
 
 def load_authors_adapter(path: Path, backbone: str | None) -> Adapter:
-    """The tensors give the frame count, rank and groups. The rest is as in the paper."""
+    """The tensors give the frame count, rank and groups. The rest is as in the file beside it, or else the paper."""
     tensors = rename_tensors(_read_tensors(path))
     if "image.blocks.0.qkv.lora_A.weight" not in tensors:
         raise UserError(f"{path} is neither a prvr adapter nor a checkpoint of ITA's authors. Check --run.")
@@ -48,7 +58,18 @@ def load_authors_adapter(path: Path, backbone: str | None) -> Adapter:
         groups=tuple(dropwhile(lambda size: size == 1, sizes)),
         global_attention="global_attention.in_proj_weight" in tensors,
     )
-    return Adapter(spec, tensors)
+    return Adapter(_with_their_settings(spec, path.with_name(HPARAMS)), tensors, files=files_fingerprint(spec.backbone))
+
+
+def _with_their_settings(spec: ModelSpec, path: Path) -> ModelSpec:
+    if not path.exists():
+        return spec
+    if not isinstance(theirs := parse_json(path, read_text(path)), dict):
+        raise UserError(f"{path} is not the authors' file of settings. Move it away, or put theirs in its place.")
+    if theirs.get("lora_rank", spec.lora_rank) != spec.lora_rank:
+        raise UserError(f"{path} has another lora_rank than the checkpoint beside it. Put that run's own file there.")
+    model, scoring = ({ours: theirs[name] for name, ours in names.items() if name in theirs} for names in SETTINGS)
+    return checked(ModelSpec, asdict(spec) | model | {"scoring": scoring}, path)
 
 
 class Inert:

@@ -3,7 +3,6 @@
 import logging
 import textwrap
 from dataclasses import fields
-from pathlib import Path
 from typing import Any
 
 import open_clip
@@ -13,8 +12,9 @@ from torch.overrides import TorchFunctionMode
 
 from ..common.errors import UserError
 from ..common.formats import digest
+from .folders import LOCAL, folder_of
 
-LOCAL, HUB = "local-dir:", "hf-hub:"
+HUB = "hf-hub:"
 FORMS = f"MODEL (ViT-B-32, ViT-B-16, ViT-L-14), MODEL:TAG, {HUB}ORG/REPO or {LOCAL}FOLDER"
 
 # What may differ from open_clip's defaults in a model that our blocks still compute exactly.
@@ -24,8 +24,8 @@ HARMLESS = {"patch_dropout", "output_tokens", "embed_dim", "quick_gelu", "init_l
 
 def resolve_backbone(name: str) -> str:
     """The one spelling of a backbone, such as ViT-B-32-quickgelu:openai for ViT-B/32."""
-    if name.startswith(LOCAL):
-        return f"{LOCAL}{Path(name.removeprefix(LOCAL)).expanduser().resolve()}"
+    if folder := folder_of(name):
+        return f"{LOCAL}{folder}"
     if name.startswith(HUB):
         return name
     model, _, tag = name.partition(":")
@@ -50,6 +50,8 @@ def open_clip_name(resolved: str) -> tuple[str, str | None]:
 def load_backbone(name: str) -> CLIP:
     name = resolve_backbone(name)
     model, tag = open_clip_name(name)
+    if (folder := folder_of(name)) and not folder.is_dir():
+        raise UserError(f"The backbone's folder {folder} is not there. If it has moved, pass --backbone {LOCAL}FOLDER.")
     logging.getLogger("open_clip").setLevel(logging.CRITICAL)  # it logs the error that it then raises
     try:
         _refuse_unless_standard(name, open_clip.get_model_config(model))

@@ -22,8 +22,6 @@ from .runtime import Runtime
 from .spec import ModelSpec
 from .towers import ImageTower, TextTower
 
-GLOBAL_HEADS = 8
-
 shared_tokenizer = cache(open_clip.SimpleTokenizer)
 
 
@@ -52,7 +50,7 @@ class VideoCLIP(nn.Module):
         self._group_last_blocks()
         self.global_attention = None
         if spec.global_attention:
-            self.global_attention = nn.MultiheadAttention(self.width, GLOBAL_HEADS, batch_first=True)
+            self.global_attention = nn.MultiheadAttention(self.width, spec.global_attention_heads, batch_first=True)
             if spec.global_attention_start == "zero":
                 nn.init.zeros_(self.global_attention.out_proj.weight)
         self.contextualizer = None

@@ -7,7 +7,7 @@ from ..common.files import follow
 from ..common.formats import Format, Json
 from .adapter import Adapter, own_header
 
-FORMAT = Format("prvr run", 1)
+FORMAT = Format("prvr run", 1, keys=("recipe", "settings", "fingerprints", "validation"))
 INFO, BEST, LAST = "run.json", "best.safetensors", "last.safetensors"
 RUNS = Path("runs")
 
@@ -25,7 +25,7 @@ def load_adapter(run: str | Path, backbone: str | None = None) -> Adapter:
         if (run / INFO).exists():
             raise UserError(f"{run} has not finished an epoch yet. Run its prvr-train command to continue it.")
         raise UserError(f"{run} is neither a run folder nor an adapter. Make one with prvr-train.")
-    if own_header(content := path.read_bytes()):
+    if own_header(content := path.read_bytes()) or (path.parent / INFO).exists():
         return Adapter.loads(content, path)
     from .authors import load_authors_adapter
 

@@ -110,11 +110,24 @@ class Runtime:
 
 def compile_tower(tower: ImageTower, compiler: Callable = torch.compile) -> None:
     """Block by block, so that equal blocks share one graph."""
-    # Each kind of block has a graph for training and one for encoding, at a full and at a short batch.
+    # Each kind of block has a graph for training and one for encoding.
     torch._dynamo.config.recompile_limit = 64
-    tower.embed = compiler(tower.embed)
+    tower.embed = _for_any_batch(compiler(tower.embed))
     for block in tower.blocks:
-        block.forward = compiler(block.forward)
+        block.forward = _for_any_batch(compiler(block.forward))
+
+
+def _for_any_batch(compiled: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Left alone, torch makes a graph for the first batch size, and a general one when a second size comes.
+
+    A chunk could then go forward through the one and be recomputed through the other, which checkpointing refuses.
+    """
+
+    def run(x: Tensor, **options: bool) -> Tensor:
+        torch._dynamo.maybe_mark_dynamic(x, 0)
+        return compiled(x, **options)
+
+    return run
 
 
 def pick_runtime(device: str | None = None, precision: str | None = None) -> Runtime:

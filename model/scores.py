@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..common.errors import UserError
 from .spec import Scoring
 
 # Similarities are worked through in tiles: on a CPU ones that stay in its cache.
@@ -19,8 +21,17 @@ def affinity_scores(queries: Tensor, frames: Tensor, top_k: int = 4, temperature
     return clip_scores(queries, frames, [Scoring(top_k, temperature)])[0]
 
 
-def clip_scores(queries: Tensor, frames: Tensor, scorings: Sequence[Scoring]) -> Tensor:
-    """Queries [Q,D] and clips [C,T,D] -> [S,Q,C] under S scorings, which share one product and one selection."""
+def clip_scores(
+    queries: Tensor, frames: Tensor, scorings: Sequence[Scoring], lengths: np.ndarray | None = None
+) -> Tensor:
+    """Queries [Q,D] and clips [C,T,D] -> [S,Q,C] under S scorings, which share one product and one selection.
+
+    Only the first `lengths` [C] frames of each clip count.
+    """
+    if lengths is not None and (lengths < frames.shape[1]).any():
+        alike = [np.flatnonzero(lengths == length) for length in np.unique(lengths)]
+        parts = [clip_scores(queries, frames[rows, : lengths[rows[0]]], scorings) for rows in alike]
+        return torch.cat(parts, -1)[..., np.argsort(np.concatenate(alike))]
     queries, frames = F.normalize(queries.float(), dim=-1), F.normalize(frames.float(), dim=-1)
     kind = "cuda" if frames.is_cuda else "cpu"
     scores = queries.new_empty(len(scorings), len(frames), len(queries))
@@ -66,6 +77,16 @@ def best_frames(similarity: Tensor, count: int) -> Tensor:
         best.append((keys.amax(1, keepdim=True) & (slots - 1)).long())
         keys.scatter_(1, best[-1], torch.iinfo(torch.int32).min)
     return torch.cat(best, 1)
+
+
+def refuse_unless_finite(scores: Tensor, origin: object) -> Tensor:
+    """A NaN loses no comparison, so it would rank first."""
+    if not scores.sum().isfinite():
+        raise UserError(
+            f"Some scores of {origin or 'the model'} are not finite, and cannot be ranked. Raise the temperature if "
+            "you set one; otherwise build it again."
+        )
+    return scores
 
 
 def _tiles(total: int, size: int) -> list[slice]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated
 
 import torch
-from pydantic import Field, PositiveInt, with_config
+from pydantic import Field, with_config
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -26,8 +26,8 @@ IGNORED = -100  # cross_entropy's mark for padding
 @with_config(STRICT)
 @dataclass(frozen=True)
 class HeadSpec:
-    width: Annotated[int, Field(ge=8, multiple_of=8)] = 1024
-    layers: PositiveInt = 3
+    width: Annotated[int, Field(ge=8, le=8192, multiple_of=8)] = 1024
+    layers: Annotated[int, Field(ge=1, le=64)] = 3
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
 
 
@@ -110,6 +110,6 @@ def load_head(run: Path) -> tuple[SituationHead, Json]:
     if not path.is_file():
         raise UserError(f"{run} holds no trained head. Make one with prvr-train --recipe situations.")
     header, tensors = load_tensors(FORMAT, path.read_bytes(), path)
-    head = SituationHead(checked(HeadSpec, header["spec"]), Vocabulary(**header["vocabulary"]), *header["shape"])
+    head = SituationHead(checked(HeadSpec, header["spec"], path), Vocabulary(**header["vocabulary"]), *header["shape"])
     head.load_state_dict({name: torch.tensor(tensor) for name, tensor in tensors.items()})
     return head, header

@@ -3,12 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, with_config
+from pydantic import Field, PositiveFloat, PositiveInt, with_config
 
 from ..common.errors import UserError
 from ..common.settings import STRICT
 
 DEFAULT_BACKBONE = "ViT-B-32"
+
+FrameCount = Annotated[int, Field(ge=1, le=1_000_000)]
 
 
 @with_config(STRICT)
@@ -16,7 +18,7 @@ DEFAULT_BACKBONE = "ViT-B-32"
 class Scoring:
     """How a clip's frames make one score."""
 
-    top_k: PositiveInt = 4
+    top_k: FrameCount = 4
     temperature: PositiveFloat = 0.05
     threshold: float | None = None  # in place of top_k: the best frame, and all others above this cosine
     pooling: Literal["affinity", "mean", "contextualizer"] = "affinity"  # the other fields are of the first
@@ -37,20 +39,21 @@ class ModelSpec:
     backbone: str = DEFAULT_BACKBONE
     frames: PositiveInt | None = None  # a clip; None if the model takes any number
     max_tokens: Annotated[int, Field(ge=3)] = 64
-    lora_rank: NonNegativeInt = 8
+    lora_rank: Annotated[int, Field(ge=0, le=4096)] = 8
     lora_alpha: PositiveFloat = 16.0
     lora_towers: tuple[Literal["image", "text"], ...] = ("image", "text")
     # "qkv" is one pair of factors for the packed projection; "q", "k" and "v" are a pair each.
     lora_layers: tuple[Literal["qkv", "q", "k", "v", "out", "up", "down"], ...] = ("qkv",)
     finetune: bool = False  # train the image blocks' own weights, in place of LoRA
     frame_embedding: bool = True
-    groups: tuple[PositiveInt, ...] = (2, 4)  # frames that attend together, in the last image blocks
+    groups: tuple[FrameCount, ...] = (2, 4)  # frames that attend together, in the last image blocks
     grouping: Literal["fixed", "overlapping", "sliding"] = "fixed"
     relative_bias: bool = True
     relative_bias_start: float = 0.0  # between different frames; far below zero, they start apart
     global_attention: bool = True
     global_attention_start: Literal["zero", "random"] = "zero"
-    contextualizer: NonNegativeInt = 0  # its layers
+    contextualizer: Annotated[int, Field(ge=0, le=64)] = 0  # its layers
+    global_attention_heads: PositiveInt = 8
     event_frames: PositiveInt = 4
     scoring: Scoring = field(default_factory=Scoring)
     base: "ModelSpec | None" = None  # an earlier adapter, merged into the backbone and frozen

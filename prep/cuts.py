@@ -3,18 +3,19 @@
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..common.errors import UserError
+from ..common.formats import Json, digest
 from ..manifests.events import MAX_EVENTS
 from ..manifests.manifest import Manifest
+from ..manifests.records import Record
 from .frame_folder import numbered_frames
+from .packets import read_duration
 from .sampler import Cut, Sampling
 from .shards import Video
-from .timeline import stated_duration
 from .workers import local_runner
 
 FRAMES_AN_EVENT = 4
@@ -22,7 +23,10 @@ USUAL_FRAME_RATE = 3.0
 VIDEOS_TO_PROBE = 32
 
 
-def choose_sampling(manifest: Manifest, options: dict[str, Any]) -> Sampling:
+def choose_sampling(manifest: Manifest, usual: Json, packed_rate: float | None, chosen: Json) -> Sampling:
+    """What was `chosen` wins over the frame rate of what is packed, and that over what is `usual` for the dataset."""
+    options: Json = usual | ({"frame_rate": packed_rate} if packed_rate else {})
+    options |= {name: value for name, value in chosen.items() if value is not None}
     if manifest.events is None:
         return Sampling(**options)
     slots = min(MAX_EVENTS, int(manifest.events["event"].max()) + 1)
@@ -64,24 +68,22 @@ class Probe:
     def duration(self) -> float:
         if self.media.is_dir():
             return len(numbered_frames(self.media)) / (self.frame_rate or np.nan)
-        return stated_duration(self.media)
+        return read_duration(self.media)
 
 
-def refuse_if_moments_are_missed(manifest: Manifest, media: dict[str, Path], sampling: Sampling) -> None:
+def probe_durations(records: list[Record], media: dict[str, Path], sampling: Sampling) -> dict[str, float]:
+    """Of some videos with moments: enough to check the annotations before hours of packing."""
+    names = sorted({each.video_id for each in records if each.windows} & media.keys(), key=digest)[:VIDEOS_TO_PROBE]
+    probed = local_runner()(Probe.duration, [Probe(name, media[name], sampling.frame_rate) for name in names])
+    return {probe.video_id: seconds for probe, seconds in probed if isinstance(seconds, float) and seconds > 0}
+
+
+def refuse_if_moments_are_missed(manifest: Manifest, sampling: Sampling) -> None:
     """On long recordings, most moments fall between the frames of a single clip."""
     if sampling.window or sampling.events:
         return
     moments = manifest.queries[manifest.queries["windows"].map(len) > 0]
-    videos = manifest.videos[manifest.videos["video_id"].isin(moments["video_id"])]
-    durations = videos.dropna().set_index("video_id")["duration"].to_dict()
-    unknown = [
-        name for name in videos["video_id"].sample(frac=1, random_state=0) if name in media and name not in durations
-    ]
-    probes = [Probe(name, media[name], sampling.frame_rate) for name in unknown[:VIDEOS_TO_PROBE]]
-    for probe, duration in local_runner()(Probe.duration, probes) if probes else ():
-        if isinstance(duration, float) and duration > 0:
-            durations[probe.video_id] = duration
-
+    durations = manifest.videos.dropna().set_index("video_id")["duration"].to_dict()
     missed, lengths = [], []
     for video_id, windows in zip(moments["video_id"], moments["windows"]):
         if video_id in durations:

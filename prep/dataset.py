@@ -1,5 +1,6 @@
 """The dataset folder: `dataset.json` and the tables, written by prep and read by every later stage."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,12 +16,20 @@ from ..common.errors import UserError
 from ..common.files import write_atomic
 from ..common.formats import Format, Json, digest
 from ..common.remote import byte_reader, is_remote
-from ..manifests.benchmarks import load_benchmark
+from ..common.settings import checked
+from ..manifests.benchmarks import stored_benchmark
+from ..manifests.event_places import padding_frames
 from ..manifests.event_table import EVENTS
 from ..manifests.manifest import QUERIES, VIDEOS
 from .sampler import Sampling
+from .samples import ABOUT_BYTES, read_about
 
-FORMAT = Format("prvr dataset", 1)
+FORMAT = Format(
+    "prvr dataset",
+    1,
+    keys=("name", "benchmark", "sampling", "packed", "splits"),
+    remedy="Run its prvr-prep command again, which keeps the shards.",
+)
 INFO = "dataset.json"
 CLIPS = pa.schema(
     {
@@ -35,6 +44,10 @@ SCHEMAS = {"videos": VIDEOS, "queries": QUERIES, "clips": CLIPS, "events": EVENT
 def read_info(folder: Path) -> Json | None:
     path = folder / INFO
     return FORMAT.loads(path.read_bytes(), path) if path.exists() else None
+
+
+def sampling_in(info: Json, folder: Path | str) -> Sampling:
+    return checked(Sampling, info["sampling"], f"{folder}/{INFO}")
 
 
 def write_info(folder: Path, info: Json) -> None:
@@ -78,8 +91,8 @@ class Dataset:
             raise UserError(f"{folder} is not fully packed. Run its prvr-prep command again to finish it.")
         self.info = info
         self.name: str = info["name"]
-        self.benchmark = load_benchmark(info["benchmark"])
-        self.sampling = Sampling(**info["sampling"])
+        self.benchmark = stored_benchmark(info)
+        self.sampling = sampling_in(info, self.folder)
 
     def split(self, name: str) -> "Split":
         if name not in self.info["splits"]:
@@ -138,6 +151,26 @@ class Split:
             padded[row, : len(pairs)] = np.reshape(list(pairs), (-1, 2))
         return padded
 
+    @cached_property
+    def padding(self) -> np.ndarray:
+        """[C]: the segments at each clip's end that only fill it up."""
+        slots, frames = self.dataset.sampling.events, self.dataset.sampling.frames
+        if not slots:
+            return np.zeros(len(self.clips), int)
+        return padding_frames(self.queries["video"].to_numpy(), self.clips["video"].to_numpy(), slots, frames)
+
+    @cached_property
+    def contents(self) -> list[str]:
+        """Each video's fingerprint. Version 0.1.0 had it only in the samples."""
+        if "content" in self.videos:
+            return self.videos["content"].tolist()
+        firsts = [self._places[clip] for clip in self.clips.drop_duplicates("video").index]
+        with ThreadPoolExecutor(16) as threads:
+            starts = threads.map(
+                lambda place: self.dataset.read(place[0], place[1], min(place[2], ABOUT_BYTES)), firsts
+            )
+            return [read_about(start)["source"].partition("-")[0] for start in starts]
+
     def read_sample(self, clip: int) -> bytes:
         shard, offset, size, crc32 = self._places[clip]
         sample = self.dataset.read(shard, offset, size)
@@ -155,10 +188,12 @@ class Split:
         """What every result says of its data."""
         about = self.dataset.info["splits"][self.name]
         counts = {"videos": about["videos"], "expected_videos": about["expected_videos"]}
+        counts |= {"damaged_videos": len(about["damaged"])} if "damaged" in about else {}
         protocol = ", ".join(filter(None, [about["protocol"], self.dataset.info.get("labels")]))
         return {"dataset": self.dataset.name, "split": self.name, "protocol": protocol, **counts}
 
 
 def coverage(described: Json) -> str:
     """A smaller gallery raises recall, so every result says how much of its own it had."""
-    return f"{described['videos']:,} of {described['expected_videos']:,} videos"
+    damaged = f", {count:,} of them damaged in places" if (count := described.get("damaged_videos")) else ""
+    return f"{described['videos']:,} of {described['expected_videos']:,} videos{damaged}"

@@ -30,11 +30,11 @@ VERBS = {
 GROUNDS = {"snow": "#f4f6f8", "sand": "#d9bf8c", "concrete": "#979797"}
 
 
-def generate_demo(name: str, videos: Path, annotations: Path) -> None:
+def generate_demo(kind: str, videos: Path, annotations: Path) -> None:
     """Write what is not there yet. The same seed makes the same files."""
     videos.mkdir(parents=True, exist_ok=True)
     annotations.mkdir(parents=True, exist_ok=True)
-    (generate_events if name == "demo-srl" else generate_counts)(videos, annotations)
+    (generate_events if kind == "events" else generate_counts)(videos, annotations)
 
 
 def generate_counts(videos: Path, annotations: Path) -> None:

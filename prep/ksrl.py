@@ -2,22 +2,25 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 from ..common.console import progress, say
 from ..common.errors import UserError
-from ..common.formats import digest
+from ..common.formats import Json, digest
+from ..manifests.benchmarks import Benchmark
 from ..manifests.events import Event, Role
 from ..manifests.readers import read_annotations
 from ..manifests.records import Record, make_record
-from ..manifests.splits import ensure_val
 from .answers import QUESTIONS, clean_answer
-from .media import walk_media
+from .fingerprints import glance_in
+from .media import find_media
 from .output import Output
 from .samples import decode_sample
+from .shards import read_sample
+from .videos import video_files
 
 DEFAULT_LABELLER = "llava-hf/llava-v1.6-mistral-7b-hf"
 ANSWERS = "answers.jsonl"
@@ -34,11 +37,17 @@ class Labelling:
     from_folders: bool = False
 
 
+def labelling_for(benchmark: Benchmark, options: Json) -> Labelling | None:
+    if unknown := options.keys() - (Labelling.__annotations__.keys() if benchmark.model_labelled else set()):
+        raise UserError(f"--{min(unknown).replace('_', '-')} is not an option of prvr-prep {benchmark.name}.")
+    return Labelling(**options) if benchmark.model_labelled else None
+
+
 def records_from_folders(root: Path) -> list[Record]:
     """A clip's action is the name of the folder that it is in."""
     records = []
-    for path in walk_media(root):
-        if path.is_file() and len((relative := path.relative_to(root)).parts) > 1:
+    for path in video_files(root):
+        if len((relative := path.relative_to(root)).parts) > 1:
             verb = path.parent.name.replace("_", " ")
             records.append(make_record(str(path), video=relative.as_posix(), verb=verb, roles={}, split="train"))
     if not records:
@@ -46,8 +55,13 @@ def records_from_folders(root: Path) -> list[Record]:
     return records
 
 
-def choose_clips(records: list[Record], labelling: Labelling) -> list[Record]:
+def choose_clips(
+    read: Callable[[], list[Record]], root: Path, labelling: Labelling, only_at_hand: bool
+) -> list[Record]:
     """Take a clip of each action in turn, so that a larger limit keeps all that a smaller one chose."""
+    records = records_from_folders(root) if labelling.from_folders else read()
+    at_hand = find_media(root, (record.video_id for record in records)) if only_at_hand else {}
+    records = [record for record in records if record.video_id in at_hand] or records
     if labelling.labels:
         known = {each.video_id: each.event for each in read_annotations(Path(labelling.labels)) if each.event}
         records = [with_event(record, event) for record in records if (event := known.get(record.video_id))]
@@ -60,9 +74,7 @@ def choose_clips(records: list[Record], labelling: Labelling) -> list[Record]:
         taken[record.event.verb] += 1
         turns[taken[record.event.verb], digest(record.event.verb)] = record
     chosen = [turns[turn] for turn in sorted(turns)[: labelling.limit]]
-    for note in ensure_val(chosen) if labelling.from_folders and len(chosen) >= 10 else []:
-        say(f"Note: {note}.")
-    return chosen
+    return [replace(record, drawn=labelling.from_folders and len(chosen) >= 10) for record in chosen]
 
 
 def with_event(record: Record, event: Event) -> Record:
@@ -79,17 +91,18 @@ def label(records: list[Record], output: Output, labelling: Labelling, overwrite
     answers = _read_answers(log)
     if (others := {key[0] for key in answers}) and name not in others and not overwrite:
         raise UserError(f"{output.folder} was labelled by {min(others)}. Name that --labeller, or pass --overwrite.")
-    sources, actions = output.store.sources(), {each.video_id: each.event.verb for each in records if each.event}
-    keys = {
-        video: [(name, source, ask.about(actions[video[1]])) for ask in QUESTIONS] for video, source in sources.items()
-    }
+    actions, keys = {each.video_id: each.event.verb for each in records if each.event}, {}
+    for video, (_, (entry, *_)) in output.store.places().items():
+        asked = [ask.about(actions[video[1]]) for ask in QUESTIONS]
+        earlier = entry.source.replace(entry.content, glance_in(entry.content))  # as version 0.1.0 filed its answers
+        keys[video] = [(name, earlier if (name, earlier, each) in answers else entry.source, each) for each in asked]
     left = {video for video, asked in keys.items() if any(key not in answers for key in asked)}
 
     def questions() -> Iterator[tuple[tuple[str, str, str], bytes]]:
-        for entry, sample in output.store.first_samples(left):
-            jpegs = decode_sample(sample)[1]
-            asked = [(name, entry.source, ask.about(actions[entry.video_id])) for ask in QUESTIONS]
-            yield from ((key, bytes(jpegs[len(jpegs) // 2])) for key in asked if key not in answers)
+        for video, (path, entries) in output.store.places().items():
+            if video in left:
+                jpegs = decode_sample(read_sample(path, entries[0]))[1]
+                yield from ((key, bytes(jpegs[len(jpegs) // 2])) for key in keys[video] if key not in answers)
 
     if left:
         from .labellers import endpoint_labeller, local_labeller

@@ -13,8 +13,9 @@ from urllib3 import Retry
 
 from ..common.errors import UserError
 from ..common.extras import need
+from ..common.formats import Json
 
-MAX_ANSWER_TOKENS = 24
+MAX_ANSWER_TOKENS, MAX_REASONING_TOKENS = 24, 2048
 CONCURRENCY = 16
 RETRIES = Retry(6, backoff_factor=0.5, status_forcelist=(408, 429, 500, 502, 503, 504), allowed_methods=None)
 
@@ -60,12 +61,26 @@ def endpoint_labeller(name: str, endpoint: str) -> Labeller:
     if key := os.environ.get("PRVR_API_KEY"):
         session.headers["Authorization"] = f"Bearer {key}"
 
+    limits: Json = {"max_tokens": MAX_ANSWER_TOKENS, "temperature": 0}
+
+    def post(messages: list[Json]) -> requests.Response:
+        """Reasoning models refuse both usual limits by name. They count their thoughts as tokens, so need more."""
+        nonlocal limits
+        asked = limits
+        response = session.post(
+            url, json={"model": name, "messages": messages, **asked}, timeout=120, allow_redirects=False
+        )
+        refused = [key for key in ("max_tokens", "temperature") if key in asked and key in response.text]
+        if response.status_code != requests.codes.bad_request or not refused:
+            return response
+        limits = {key: value for key, value in limits.items() if key not in refused}
+        limits |= {"max_completion_tokens": MAX_REASONING_TOKENS} if "max_tokens" in refused else {}
+        return post(messages)
+
     def answer(jpeg: bytes, question: str) -> str:
         image = {"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"}}
-        messages = [{"role": "user", "content": [image, {"type": "text", "text": question}]}]
-        body = {"model": name, "messages": messages, "max_tokens": MAX_ANSWER_TOKENS, "temperature": 0}
         try:
-            response = session.post(url, json=body, timeout=120, allow_redirects=False)
+            response = post([{"role": "user", "content": [image, {"type": "text", "text": question}]}])
             if response.status_code == requests.codes.ok:
                 return response.json()["choices"][0]["message"]["content"] or ""
             cause = f"it answered {response.status_code}: {' '.join(response.text.split())[:200]}"

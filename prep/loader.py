@@ -28,6 +28,7 @@ class Batch:
     clips: np.ndarray  # [C] rows of the split's clips
     frames: np.ndarray  # [C,T,224,224,3] uint8 RGB
     times: np.ndarray  # [C,T] seconds in the video
+    padding: np.ndarray  # [C] frames at a clip's end that only fill it up
 
 
 def shuffled_batches(clips: int, size: int, seed: int, epoch: int, drop_last: bool = False) -> list[np.ndarray]:
@@ -93,7 +94,8 @@ def stream(
     threads = ThreadPoolExecutor(workers or max(loky.cpu_count(), REMOTE_READS * is_remote(split.dataset.folder)))
     try:
         for clips in batches:
-            batch = Batch(clips, allocate((len(clips), segments, SIZE, SIZE, 3)), np.empty((len(clips), segments)))
+            frames, times = allocate((len(clips), segments, SIZE, SIZE, 3)), np.empty((len(clips), segments))
+            batch = Batch(clips, frames, times, split.padding[clips])
             ahead.append((batch, [threads.submit(fill, batch, row) for row in range(len(clips))]))
             if len(ahead) > BATCHES_AHEAD:
                 yield finish(*ahead.popleft())

@@ -5,18 +5,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from pydantic import with_config
 
 from ..common.errors import UserError
 from ..common.formats import digest
+from ..common.settings import STRICT
 from .decode import sample_file
 from .frame_folder import Media, sample_folder
 from .picture import Unreadable
-from .timeline import Timeline
+from .timeline import Spans, Timeline
 
 MAX_FRAMES = 1000  # a sample numbers its frames in three digits
 MAX_FRAME_RATE = 30
 
 
+@with_config(STRICT)
 @dataclass(frozen=True)
 class Sampling:
     frames: int = 32  # equal segments a clip
@@ -59,22 +62,35 @@ class Cut:
         """Of what the annotations decide. The rest is the dataset's sampling."""
         return digest(self.events)
 
+    def clips(self, seconds: float) -> int:
+        """How many a video of this length makes."""
+        if self.events:
+            return math.ceil(len(self.events) / self.slots)
+        return max(1, math.ceil(seconds / (self.window or np.inf) - 1e-3))
+
     def parts(self, timeline: Timeline) -> np.ndarray:
-        """Each clip's spans [C,slots,2], which share its frames. A short last clip repeats its last event."""
+        """Each clip's spans [C,slots,2], which share its frames. A short last clip is padded with its last event."""
         first, end = timeline.times[0], timeline.end
-        if not self.events:
-            edges = np.linspace(first, end, 1 + max(1, math.ceil((end - first) / (self.window or np.inf) - 1e-3)))
-            return np.stack([edges[:-1], edges[1:]], 1)[:, None]
-        if self.events[-1][0] >= end:
+        if self.events and self.events[-1][0] >= end:
             raise Unreadable(f"it ends at {end:.1f} s, before its event at {self.events[-1][0]:g} s")
-        padded = [*self.events, *self.events[-1:] * (-len(self.events) % self.slots)]
-        return np.minimum(padded, end).reshape(-1, self.slots, 2)
+        if self.events:
+            spans = np.minimum([*self.events, *self.events[-1:] * (-len(self.events) % self.slots)], end)
+        else:
+            edges = np.linspace(first, end, 1 + self.clips(end - first))
+            spans = np.stack([edges[:-1], edges[1:]], 1)
+        intact = np.diff(timeline.intact_before(spans))[:, 0] > 1e-4
+        if self.events and not intact.all():
+            raise Unreadable(f"it is damaged all through its event at {spans[~intact][0, 0]:g} s")
+        return spans[intact | (not timeline.damaged)].reshape(-1, self.slots, 2)
 
     def choose(self, timeline: Timeline) -> np.ndarray:
         """[C,count]: the frames on screen at the centres of equal segments."""
-        starts, ends = np.moveaxis(self.parts(timeline), -1, 0)[..., None]
-        each = self.count // self.slots
-        return timeline.showing(starts + (ends - starts) * (np.arange(each) + 0.5) / each).reshape(-1, self.count)
+        return timeline.showing(timeline.spread(self.parts(timeline), self.count // self.slots)).reshape(-1, self.count)
+
+    @property
+    def padding(self) -> int:
+        """How many frames at the end of the last clip only fill it up."""
+        return -len(self.events) % self.slots * (self.count // self.slots)
 
 
 @dataclass(frozen=True)
@@ -84,6 +100,8 @@ class Clip:
     duration: float  # of its video
     times: list[float]
     jpegs: list[bytes]
+    padding: int  # frames at its end that only fill it up
+    damaged: Spans  # of its video; no frame is taken from these
 
 
 def sample_clips(media: Media, cut: Cut, frame_rate: float | None = None) -> list[Clip]:
@@ -94,7 +112,16 @@ def sample_clips(media: Media, cut: Cut, frame_rate: float | None = None) -> lis
     else:
         raise Unreadable("it is a folder of frames, whose rate is not known")
     times, duration = timeline.times.round(3), round(float(timeline.end), 3)
+    damaged, spans = np.round(timeline.damaged, 3).tolist(), cut.parts(timeline).round(3)
     return [
-        Clip(float(parts.min()), float(parts.max()), duration, times[indices].tolist(), [jpegs[i] for i in indices])
-        for parts, indices in zip(cut.parts(timeline).round(3), cut.choose(timeline))
+        Clip(
+            float(parts.min()),
+            float(parts.max()),
+            duration,
+            times[indices].tolist(),
+            [jpegs[index] for index in indices],
+            cut.padding if number == len(spans) else 0,
+            damaged,
+        )
+        for number, (parts, indices) in enumerate(zip(spans, cut.choose(timeline)), 1)
     ]

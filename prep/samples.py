@@ -9,11 +9,14 @@ from functools import reduce
 
 from zlib_ng import zlib_ng
 
-from ..common.formats import digest
+from ..common.formats import Json, digest
 from .sampler import Clip
+from .timeline import Spans
 
 BLOCK = tarfile.BLOCKSIZE
 END_OF_TAR = bytes(2 * BLOCK)
+ABOUT_BYTES = 1 << 15
+FIRST_NAME = re.compile(rb"\w*-[0-9a-f]{16}-0\.json\0")  # how every shard of ours begins
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,13 @@ class Entry:
     crc32: int  # of the whole sample
     offset: int
     size: int
+    frames: int
+    damaged: Spans  # of the video
+
+    @property
+    def content(self) -> str:
+        """The fingerprint of the media."""
+        return self.source.partition("-")[0]
 
 
 def encode_samples(video_id: str, source: str, clips: list[Clip]) -> bytes:
@@ -39,6 +49,7 @@ def _encode_sample(video_id: str, source: str, number: int, clip: Clip, clips: i
     key = f"{re.sub(r'[^A-Za-z0-9_]', '_', video_id)[:60]}-{digest(video_id)}-{number}"
     about = {"video_id": video_id, "start": clip.start, "end": clip.end, "times": clip.times}
     about |= {"duration": clip.duration, "clips": clips, "source": source, "frames_crc32": _checksum(clip.jpegs)}
+    about |= {name: value for name, value in {"padding": clip.padding, "damaged": clip.damaged}.items() if value}
     files = {"json": json.dumps(about).encode()} | {f"{n:03}.jpg": jpeg for n, jpeg in enumerate(clip.jpegs)}
     parts = []
     for suffix, content in files.items():
@@ -54,6 +65,11 @@ def decode_sample(sample: bytes) -> tuple[list[float], list[memoryview]]:
     return json.loads(bytes(about))["times"], jpegs
 
 
+def read_about(start_of_sample: bytes) -> Json:
+    """A sample's JSON, which lies within its first ABOUT_BYTES."""
+    return json.loads(bytes(next(_members(start_of_sample))[0]))
+
+
 def index_samples(tar: bytes) -> list[Entry]:
     """The samples in a shard or a piece of one, up to the last video whose clips are all intact."""
     entries, whole, offset, members = [], 0, 0, _members(tar)
@@ -64,8 +80,9 @@ def index_samples(tar: bytes) -> list[Entry]:
             if ends[-1] > len(tar) or _checksum(jpegs) != about["frames_crc32"]:
                 break
             crc32 = zlib_ng.crc32(memoryview(tar)[offset : ends[-1]])
-            described = (about[name] for name in ("video_id", "start", "end", "duration", "source"))
-            entries.append(Entry(*described, crc32=crc32, offset=offset, size=ends[-1] - offset))
+            described = {name: about[name] for name in ("video_id", "start", "end", "duration", "source")}
+            place = {"crc32": crc32, "offset": offset, "size": ends[-1] - offset}
+            entries.append(Entry(**described, **place, frames=len(jpegs), damaged=about.get("damaged", [])))
             offset = ends[-1]
             whole = len(entries) if len(entries) - whole == about["clips"] else whole
     except (ValueError, KeyError, TypeError, RuntimeError):

@@ -1,59 +1,44 @@
-"""Get a dataset's raw files: use what is on disk, download what is public, explain what is gated."""
+"""Get a dataset's videos: use what is on disk, download what is public, explain what is gated."""
 
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 from rich.filesize import decimal
-from rich.prompt import Confirm
 
-from ..common.console import messages, say
+from ..common.console import agreed, say
 from ..common.errors import UserError
 from ..common.files import exclusive
 from ..manifests.benchmarks import Benchmark
-from ..manifests.records import Record
-from ..manifests.splits import default_splits, find_files, read_benchmark, read_custom
-from .download import download, file_name, is_archive, remote_size, unpack
+from ..manifests.manifest import Manifest
+from .download import download, file_name, remote_size, unpack
+from .frame_archive import find_archive
+from .media import find_media
+from .output import Output
+from .youtube import fetch_clips
 
 
-def gather_records(benchmark: Benchmark, location: Path, splits: list[str], fetch: bool) -> list[Record]:
-    """The annotations at `location`: of the named splits, or of the usual ones that are there."""
-    if not fetch and not location.exists():
-        raise UserError(f"{location} does not exist. Name a file or folder with --annotations.")
-    if benchmark.splits:
-        if unknown := set(splits) - benchmark.splits.keys():
-            raise UserError(f"{benchmark.title} has no split {min(unknown)}, only {', '.join(benchmark.splits)}.")
-        wanted = splits or default_splits(benchmark)
-        if fetch:
-            _download_annotations(benchmark, location, wanted)
-        records, notes = read_benchmark(benchmark, location, wanted), []
-    else:
-        records, notes = read_custom(location)
-    for note in notes:
-        say(f"Note: {note}.")
-
-    present = {record.split for record in records}
-    if absent := [split for split in splits if split not in present] or (
-        [] if present else default_splits(benchmark)[-1:]
-    ):
-        source = benchmark.splits.get(absent[0])
-        usual = f", as {source.files[0]}" if source else ""
-        gated = f" They are gated: apply at {benchmark.videos.form}" if source and not source.urls else ""
-        raise UserError(f"{location} has no {absent[0]} annotations. Add them{usual}.{gated}")
-    return [record for record in records if not splits or record.split in splits]
+@dataclass(frozen=True)
+class Found:
+    root: Path
+    media: dict[str, Path]  # by video id
+    archive: list[Path]  # the parts of an archive of frames, if there is one
+    causes: dict[str, str]  # what is known of why some are missing
 
 
-def _download_annotations(benchmark: Benchmark, folder: Path, splits: list[str]) -> None:
-    for split in splits:
-        if find_files(benchmark, folder, split):
-            continue
-        try:
-            with exclusive(folder):
-                for url in benchmark.splits[split].urls:
-                    if is_archive(path := download(url, folder)):
-                        unpack(path, folder)
-        except UserError as error:
-            here = [f"--split {other}" for other in splits if find_files(benchmark, folder, other)]
-            raise UserError(f"{error} {' '.join(here)} would use what is here." if here else str(error)) from None
+def get_media(benchmark: Benchmark, root: Path, manifest: Manifest, output: Output, download: bool, yes: bool) -> Found:
+    ids, packed = list(dict.fromkeys(manifest.videos["video_id"])), {video_id for _, video_id in output.packed}
+    media, causes = find_media(root, ids, benchmark.id_prefix), {}
+    if download and (lacking := [name for name in ids if name not in media and name not in packed]):
+        if benchmark.videos.youtube:
+            causes = fetch_clips(benchmark.videos, lacking, root, yes)
+        if benchmark.videos.youtube or download_videos(benchmark, root, yes, any_found=bool(media or packed)):
+            media = find_media(root, ids, benchmark.id_prefix)
+    found = Found(root, media, find_archive(root), causes)
+    if not (media or found.archive or causes or packed):
+        manifest.show_summary()
+        raise UserError(f"The manifests are in {output.folder}. {where_to_get_videos(benchmark, root)}")
+    return found
 
 
 def download_videos(benchmark: Benchmark, folder: Path, yes: bool, any_found: bool) -> bool:
@@ -79,15 +64,8 @@ def _ask(benchmark: Benchmark, url: str, folder: Path, yes: bool) -> None:
     amount = f"{decimal(size)}, and as much again unpacked" if size else "of a size that the server did not tell"
     free = decimal(shutil.disk_usage(folder.resolve().parent).free)
     say(f"The {benchmark.title} videos at {url} are {amount}. {free} are free.")
-    if not agreed(yes):
+    if not agreed("Download them?", yes):
         raise UserError(f"There are no videos in {folder}. Pass --yes to download them, or --videos DIR.")
-
-
-def agreed(yes: bool) -> bool:
-    try:
-        return yes or (messages.is_terminal and Confirm.ask("Download them?", console=messages, default=False))
-    except EOFError:
-        return False
 
 
 def where_to_get_videos(benchmark: Benchmark, folder: Path) -> str:

@@ -1,20 +1,18 @@
 """Fetch clips that have no archive: download each YouTube video once, and cut its clips out."""
 
 import json
-import logging
 import re
 import shutil
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ..common.console import progress, say
+from ..common.console import agreed, progress, say
 from ..common.extras import need
 from ..common.files import exclusive, write_atomic
 from ..manifests.benchmarks import VideoSource
-from .cutting import cut_clip, need_ffmpeg
+from .cutting import cut_clip
 from .picture import Unreadable
-from .sources import agreed
 
 AT_ONCE = 4
 GONE_LIST = "gone.json"
@@ -22,6 +20,26 @@ GONE = re.compile("video unavailable|private video|been removed|terminated|HTTP 
 FOR_NOW = re.compile("try again|rate.limit", re.IGNORECASE)
 
 Clips = dict[str, tuple[int, int]]  # video id -> its start and end in the YouTube video
+
+
+class Warnings:
+    """A logger for yt-dlp. Its warnings name what it lacks, so each is shown once. It raises its errors anyway."""
+
+    def __init__(self) -> None:
+        self.shown: set[str] = set()
+
+    def warning(self, message: str) -> None:
+        if (kind := re.sub(r"^\[\w+\] [\w-]+: ", "", message)) not in self.shown:
+            self.shown.add(kind)
+            say(f"yt-dlp: {message}")
+
+    def debug(self, message: str) -> None:
+        pass
+
+    error = debug
+
+
+WARNINGS = Warnings()
 
 
 def fetch_clips(source: VideoSource, video_ids: list[str], folder: Path, yes: bool) -> dict[str, str]:
@@ -35,10 +53,9 @@ def fetch_clips(source: VideoSource, video_ids: list[str], folder: Path, yes: bo
     if not wanted:
         return gone
     say(f"{sum(map(len, wanted.values())):,} clips can be cut from {len(wanted):,} YouTube videos, at about 2 MB each.")
-    if not agreed(yes):
+    if not agreed("Download them?", yes):
         return gone
     need("yt_dlp", "youtube")
-    need_ffmpeg()
     folder.mkdir(parents=True, exist_ok=True)
 
     failures, threads = {}, ThreadPoolExecutor(AT_ONCE)
@@ -61,9 +78,8 @@ def fetch_clips(source: VideoSource, video_ids: list[str], folder: Path, yes: bo
 
 def _fetch(source: VideoSource, name: str, clips: Clips, folder: Path) -> str | None:
     yt_dlp, scratch, cookies = need("yt_dlp", "youtube"), folder / ".fetching" / name, folder.parent / "cookies.txt"
-    silent = logging.Logger("yt-dlp", logging.CRITICAL)  # it raises what it would log
     options = {"format": "bv*[height<=720]/b", "paths": {"home": str(scratch)}, "outtmpl": "whole.%(ext)s"}
-    options |= {"logger": silent, "noprogress": True, "color": "no_color", "noplaylist": True, "cachedir": False}
+    options |= {"logger": WARNINGS, "noprogress": True, "color": "no_color", "noplaylist": True, "cachedir": False}
     if cookies.exists():  # a copy, as yt-dlp writes to it
         scratch.mkdir(parents=True, exist_ok=True)
         options["cookiefile"] = shutil.copy(cookies, scratch)

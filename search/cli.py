@@ -34,12 +34,13 @@ def index(
     as_json: AsJson = False,
 ) -> None:
     """Add a folder to a library. A rerun does only what is new, changed or removed."""
-    from .indexing import index_folder
+    from ..cache.file import open_cache
+    from .indexing import damaged_videos, index_folder
 
     options = {"run": run, "backbone": backbone, "fps": fps, "overwrite": overwrite, "workers": workers}
     failures = index_folder(folder, cache, device=device, **options)
     if as_json:
-        show(json.dumps({"cache": str(cache), "unreadable": failures}))
+        show(json.dumps({"cache": str(cache), "unreadable": failures, "damaged": damaged_videos(open_cache(cache))}))
 
 
 @app.command(no_args_is_help=True)
@@ -53,7 +54,7 @@ def query(
 ) -> None:
     """Print the moments that match a sentence best."""
     _check(cache, run)
-    from ..cache.source import describe_model
+    from ..cache.provenance import describe_model
     from .library import open_library
     from .media import save_clips
 
@@ -97,10 +98,12 @@ def serve(
 def _check(cache: Path, run: Path | None) -> None:
     """Before the slow imports."""
     from ..cache.file import open_cache
-    from ..cache.source import describe_model
+    from ..cache.provenance import describe_model, staleness
     from ..model.run import load_adapter
 
     opened = open_cache(cache)
+    if stale := staleness(opened):
+        say(stale)
     if run and load_adapter(run).fingerprint() != opened.adapter.fingerprint():
         raise UserError(f"{cache} was made by {describe_model(opened)}. Index again with --run {run} --overwrite.")
 

@@ -14,11 +14,13 @@ import simplejpeg
 from ..cache.contents import Cache, Clips, Queries
 from ..cache.file import CLIPS_A_COPY, open_cache, write_cache
 from ..cache.parts import Parts
-from ..cache.source import model_fingerprint
 from ..common.formats import Json, digest
 from ..model.adapter import Adapter
+from ..model.identity import model_fingerprint, same_model
+from ..prep.fingerprints import glance_in
 from ..prep.sampler import Clip, Cut
-from .files import File
+from ..prep.timeline import Spans
+from .files import File, known_files
 
 if TYPE_CHECKING:
     from ..model.clip import VideoCLIP
@@ -27,16 +29,20 @@ PUBLISH_EVERY_SECONDS = 30
 
 
 class Indexer:
-    """A video's clips lie in the published library or in a part, and are found by the file's content."""
+    """A video's clips lie in the published library or in a part, and are found by the file's content.
+
+    Parts hold what is not published yet, and the videos that are away. Only publishing a video removes its part.
+    """
 
     def __init__(self, path: Path, old: Cache | None, adapter: Adapter, about: Json, device: str | None) -> None:
-        self.path, self.adapter, self.about, self.device = path, adapter, about, device
+        self.path, self.old, self.adapter, self.about, self.device = path, old, adapter, about, device
         frames, fps = about["library"]["frames"], about["library"]["fps"]
         self.cut, self.parts, self.encoded = Cut(frames, frames / fps), Parts(path), 0
         self.recipe = digest(model_fingerprint(adapter), about["library"])
         self.precision = old.about["precision"] if old else None
         self.published: dict[str, slice] = {}
-        if old and old.about["fingerprints"]["recipe"] == self.recipe:
+        if old and old.about["library"] == about["library"] and same_model(old.adapter, adapter):
+            self.recipe = old.about["fingerprints"]["recipe"]
             self._read(old)
         # A library that is being replaced stays as it is until its successor is whole.
         self.due = time.monotonic() + PUBLISH_EVERY_SECONDS if self.published or not old else np.inf
@@ -49,10 +55,22 @@ class Indexer:
         self.adapter, self.precision = replace(self.adapter, weights=model.weights), model.runtime.precision
         return model
 
-    def has(self, file: File) -> bool:
-        return file.source in self.published or self._part(file.source) in self.parts
+    def sources(self) -> set[str]:
+        return {*self.published, *(name.removeprefix(self._part("")) for name in self.parts.names(self._part("")))}
 
-    def add(self, source: str, clips: list[Clip], files: list[File]) -> None:
+    def has(self, source: str) -> bool:
+        return source in self.published or self._part(source) in self.parts
+
+    def load(self, source: str) -> Clips:
+        rows = self.published.get(source)
+        return self.old.clips.rows(rows) if self.old and rows else self.parts.load(self._part(source))
+
+    def damage(self, source: str) -> Spans:
+        if self.old and source in self.published:
+            return self.old.about.get("damaged", {}).get(source, [])
+        return self.parts.note(self._part(source)).get("damaged", [])
+
+    def add(self, source: str, clips: list[Clip]) -> None:
         from ..cache.encode import FRAMES_A_BATCH, embed_frames
 
         size, parts = max(1, FRAMES_A_BATCH // self.cut.count), []
@@ -60,22 +78,33 @@ class Indexer:
             frames = np.array([[simplejpeg.decode_jpeg(jpeg) for jpeg in clip.jpegs] for clip in some])
             spans, times = np.array([(c.start, c.end) for c in some]), np.array([clip.times for clip in some])
             parts.append(Clips(np.zeros(len(some), int), spans, times, *embed_frames(self.model, frames)))
-        self.parts.save(self._part(source), Clips.joined(parts))
+        self.parts.save(self._part(source), Clips.joined(parts), {"damaged": clips[0].damaged})
+        self.parts.discard(self._part(glance_in(source)))
         self.encoded += 1
+
+    def confirm(self, source: str) -> None:
+        """Take what version 0.1.0 encoded under a glance as this file's."""
+        self.parts.save(self._part(source), self.load(glance_in(source)))
+        self.parts.discard(self._part(glance_in(source)))
+
+    def publish_if_due(self, files: Iterator[File]) -> None:
         if (start := time.monotonic()) > self.due:
-            self.publish([file for file in files if self.has(file)])
+            self.publish([file for file in files if self.has(file.source)])
             self.due = time.monotonic() + max(PUBLISH_EVERY_SECONDS, 10 * (time.monotonic() - start))
 
     def publish(self, files: list[File]) -> None:
         """Write the library anew, and move it into place. Queries go on reading the one they opened."""
         if self.adapter.weights is None:  # every part is from a killed run, and only the model knows these
             _ = self.model
-        spans = [self._spans(file) for file in files]
+        self._keep_what_leaves(files)
+        spans = [self._spans(file.source) for file in files]
         videos = pd.DataFrame({"id": f.id, "duration": each[-1, 1], **asdict(f)} for f, each in zip(files, spans))
+        damaged = {file.source: found for file in files if (found := self.damage(file.source))}
         prints = {"model": model_fingerprint(self.adapter), "recipe": self.recipe}
         prints["clips"] = digest(self.recipe, [file.source for file in files])
         about = self.about | {"dataset": self.path.stem, "split": "none", "protocol": "a search library"}
         about |= {"videos": len(files), "expected_videos": len(files), "precision": self.precision, "queries_cut": 0}
+        about |= {"damaged": damaged, "damaged_videos": sum(file.source in damaged for file in files)}
         cache = Cache(
             self.adapter, videos, Clips.none(), Queries.none(), np.empty((0, 0)), about | {"fingerprints": prints}
         )
@@ -84,23 +113,33 @@ class Indexer:
         for file in files:
             self.parts.discard(self._part(file.source))
 
+    def _keep_what_leaves(self, files: list[File]) -> None:
+        """A video that is absent may only be unmounted. One that was replaced or has moved needs no keeping."""
+        if (old := self.old) is None:
+            return
+        staying = {key for file in files for key in (file.id, file.source, glance_in(file.source))}
+        for row, file in enumerate(known_files(old.videos)):
+            if file.id not in staying and file.source not in staying:
+                note = {"damaged": old.about.get("damaged", {}).get(file.source, [])}
+                name = f"{old.about['fingerprints']['recipe']}-{file.source}"
+                self.parts.save(name, old.clips.rows(old.clips.of_video(row)), note)
+
     def _read(self, cache: Cache) -> None:
-        self.clips = cache.clips
+        self.old = cache
         self.published = {source: cache.clips.of_video(video) for video, source in enumerate(cache.videos["source"])}
 
     def _part(self, source: str) -> str:
         return f"{self.recipe}-{source}"
 
-    def _spans(self, file: File) -> np.ndarray:
-        rows = self.published.get(file.source)
-        return self.clips.spans[rows] if rows else self.parts.load(self._part(file.source)).spans.copy()
+    def _spans(self, source: str) -> np.ndarray:
+        rows = self.published.get(source)
+        return self.old.clips.spans[rows] if self.old and rows else self.load(source).spans.copy()
 
     def _clips(self, files: list[File]) -> Iterator[Clips]:
         """In pieces of many videos, as each write to the file has its price."""
         piece, count = [], 0
         for number, file in enumerate(files):
-            rows = self.published.get(file.source)
-            clips = self.clips.rows(rows) if rows else self.parts.load(self._part(file.source))
+            clips = self.load(file.source)
             piece.append(replace(clips, video=np.full(len(clips.video), number)))
             count += len(clips.video)
             if count >= CLIPS_A_COPY or number == len(files) - 1:

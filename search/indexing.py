@@ -1,22 +1,31 @@
 """`index_folder`: bring a library in line with a folder, encoding only what is new."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import numpy as np
 
 from ..cache.contents import Cache
 from ..cache.file import open_cache
-from ..cache.source import canonical, describe_model, model_fingerprint, name_model
+from ..cache.provenance import describe_model, name_model
 from ..common.console import progress, say
 from ..common.errors import UserError, listing
-from ..common.files import exclusive, link
+from ..common.files import exclusive, link, through_link
 from ..common.formats import Json
 from ..model.adapter import Adapter
+from ..model.folders import files_fingerprint
+from ..model.identity import canonical, has_weights_of, moved_to, plain_adapter, same_model
 from ..model.run import load_adapter
-from ..model.spec import DEFAULT_BACKBONE, plain_clip
+from ..prep.fingerprints import fingerprint, glance_in, is_whole
+from ..prep.migration import was_sampled_rightly
 from ..prep.picture import Unreadable
 from ..prep.sampler import MAX_FRAME_RATE, Clip, Cut, sample_clips
+from ..prep.timeline import Spans, describe_damage
+from ..prep.videos import video_files
 from ..prep.workers import local_runner
-from .files import known_files, survey, video_files
+from .files import File, files_elsewhere, known_files, survey
 from .indexer import Indexer
 from .shortlist import keep_in_step
 
@@ -28,9 +37,14 @@ class Job:
     media: Path
     source: str
     cut: Cut
+    earlier_times: np.ndarray | None  # of the frames that version 0.1.0 took from it
 
-    def sample(self) -> list[Clip]:
-        return sample_clips(self.media, self.cut)
+    def sample(self) -> tuple[str, list[Clip] | None]:
+        """The file's whole fingerprint, and its clips unless the earlier ones are right."""
+        source = fingerprint(self.media, self.source)
+        if self.earlier_times is not None and was_sampled_rightly(self.media, self.cut, self.earlier_times):
+            return source, None
+        return source, sample_clips(self.media, self.cut)
 
 
 def index_folder(
@@ -45,39 +59,76 @@ def index_folder(
     workers: int | None = None,
 ) -> dict[str, str]:
     """Add a folder's videos to a library, or update them. Returns why any could not be read."""
-    root, path = Path(folder).expanduser().resolve(), Path(cache)
-    paths = video_files(root)
+    root, path, skipped = Path(folder).expanduser().resolve(), Path(cache), Counter[str]()
+    paths = list(video_files(root, skipped))
     if not paths:
         raise UserError(f"There are no videos under {folder}, so nothing was changed. Check the path, or mount it.")
+    if +skipped:
+        say(f"Passed over: {', '.join(f'{count:,} {kind}' for kind, count in (+skipped).items())}.")
     with exclusive(path):
         old = open_cache(path) if path.exists() else None
         indexer = Indexer(path, old, *_settings(path, old, run, backbone, fps, overwrite), device)
         known = known_files(old.videos) if old else []
-        files, failures = survey(root, paths, known)
-        jobs = {each.source: Job(Path(each.id), each.source, indexer.cut) for each in files if not indexer.has(each)}
-        causes = {}
-        with progress("Indexing", len(jobs)) as advance:
-            for job, clips in local_runner(workers)(Job.sample, jobs.values()) if jobs else ():
-                if isinstance(clips, Unreadable):
-                    causes[job.source] = str(clips)
-                else:
-                    indexer.add(job.source, clips, files)
-                advance(1)
-        failures |= {file.id: causes[file.source] for file in files if file.source in causes}
-        files = [file for file in files if indexer.has(file)]
-        if failures:
+        found, failures = survey(root, paths, known, indexer.sources())
+        elsewhere = files_elsewhere(root, found, known)
+        due = [*found, *(file for file in elsewhere if not indexer.has(file.source) and Path(file.id).is_file())]
+        files, causes = _encode(indexer, {file.id: file for file in (*elsewhere, *found)}, due, workers)
+        if failures := failures | causes:
             say(f"Left out ({len(failures):,}):\n{listing((f'{k}: {v}' for k, v in failures.items()), 100)}")
         if not files:
             raise UserError(f"None of the videos under {folder} can be read, so {path} was not changed.")
-        changed = files != known or indexer.encoded > 0
-        if changed:
+        if changed := files != known or indexer.encoded > 0 or not old or old.adapter.spec != indexer.adapter.spec:
             indexer.publish(files)
-        indexer.parts.clear()
-        keep_in_step(open_cache(path))
-    gone = len({file.source for file in known} - {file.source for file in files})
-    news = f"Indexed {indexer.encoded:,} new videos and dropped {gone:,}." if changed else "Nothing left to do."
+        indexer.parts.tidy()
+        keep_in_step(library := open_cache(path))
+    if damaged := {name: spans for name, spans in damaged_videos(library).items() if Path(name).is_relative_to(root)}:
+        lines = listing((f"{name}: {describe_damage(spans)}" for name, spans in damaged.items()), 100)
+        say(f"Damaged in places, which are left out ({len(damaged):,}):\n{lines}")
+    present = {key for file in files for key in (file.id, glance_in(file.source))}
+    if away := sum(file.id not in present and glance_in(file.source) not in present for file in known):
+        say(f"{away:,} videos are away, and hidden from results. {indexer.parts.folder} keeps them for their return.")
+    news = f"Indexed {indexer.encoded:,} new videos." if changed else "Nothing left to do."
     say(f"{news} {path} holds {len(files):,}.")
     return failures
+
+
+def damaged_videos(library: Cache) -> dict[str, Spans]:
+    damaged = library.about.get("damaged", {})
+    return {
+        name: damaged[source]
+        for name, source in zip(library.videos["id"], library.videos["source"])
+        if source in damaged
+    }
+
+
+def _encode(
+    indexer: Indexer, files: dict[str, File], due: list[File], workers: int | None
+) -> tuple[list[File], dict[str, str]]:
+    """Encode those of the `due` files that need it. Returns all that the library can hold, and why any failed."""
+    needing = {file.source: file for file in due if not (is_whole(file.source) and indexer.has(file.source))}
+    whole, causes = {}, {}
+
+    def jobs() -> Iterator[Job]:
+        for source, file in needing.items():
+            earlier = indexer.load(glance_in(source)).times if indexer.has(glance_in(source)) else None
+            yield Job(Path(file.id), source, indexer.cut, earlier)
+
+    def current() -> Iterator[File]:
+        for _, file in sorted(files.items()):
+            if file.source not in causes:
+                yield replace(file, source=whole.get(file.source, file.source))
+
+    with progress("Indexing", len(needing)) as advance:
+        for job, outcome in local_runner(workers)(Job.sample, jobs()):
+            if isinstance(outcome, Unreadable):
+                causes[job.source] = str(outcome)
+            else:
+                whole[job.source], clips = outcome
+                indexer.add(whole[job.source], clips) if clips else indexer.confirm(whole[job.source])
+                indexer.publish_if_due(current())
+            advance(1)
+    failures = {file.id: causes[file.source] for file in files.values() if file.source in causes}
+    return [file for file in current() if indexer.has(file.source)], failures
 
 
 def _settings(
@@ -86,23 +137,24 @@ def _settings(
     """The model and sampling that the options name. What they leave open stays as the library has it."""
     if old and "library" not in old.about:
         raise UserError(f"{path} is a dataset's cache, not a library. Name another --cache.")
+    own = old and (not backbone or has_weights_of(canonical(backbone), old.adapter))
     if run:
-        adapter, ways = load_adapter(run, backbone), link(Path(run), path.parent)
-    elif old and not backbone:
-        adapter, ways = old.adapter, old.about["run"]
+        adapter, ways = moved_to(backbone, load_adapter(run, backbone), run), link(Path(run), through_link(path).parent)
+    elif old and own and (old.about["run"] or not files_fingerprint(backbone or old.adapter.spec.backbone)):
+        adapter, ways = moved_to(backbone, old.adapter, path), old.about["run"]
     else:
-        adapter, ways = Adapter(plain_clip(canonical(backbone or DEFAULT_BACKBONE))), None
-    same_model = old and old.about["fingerprints"]["model"] == model_fingerprint(adapter)
+        adapter, ways = plain_adapter(backbone or (old and old.adapter.spec.backbone) or None), None
+    same = old and same_model(old.adapter, adapter)
     if fps is None:
         as_trained = adapter.origin.get("frame_rate", 1.0) if adapter.spec.frames else 1.0
-        fps = old.about["library"]["fps"] if old and same_model else min(as_trained, MAX_FRAME_RATE)
+        fps = old.about["library"]["fps"] if old and same else min(as_trained, MAX_FRAME_RATE)
     if not (fps and 0 < fps <= MAX_FRAME_RATE):
         raise UserError(f"--fps is {fps}. Give a number above 0, up to {MAX_FRAME_RATE}.")
-    if old and not overwrite and not (same_model and fps == old.about["library"]["fps"]):
+    if old and not overwrite and not (same and fps == old.about["library"]["fps"]):
         raise UserError(
             f"{path} was made by {describe_model(old)} at {old.about['library']['fps']:.3g} frames a second, not by "
             f"{name_model(adapter, Path(run) if run else None)} at {fps:.3g}. "
             "Pass --overwrite, or name another --cache."
         )
-    library = {"frames": adapter.spec.frames or WINDOW_FRAMES, "fps": fps}
-    return old.adapter if old and same_model else adapter, {"library": library, "run": ways}
+    library = {"frames": adapter.spec.frames or WINDOW_FRAMES, "fps": float(fps)}
+    return replace(adapter, weights=old.adapter.weights) if old and same else adapter, {"library": library, "run": ways}

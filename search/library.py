@@ -18,7 +18,8 @@ from ..model.runtime import pick_runtime
 from .ranker import Ranker
 
 MAX_RESULTS = 1000
-CONTEXT_FRAMES = 32  # how far to each side of its clip a moment may reach
+CONTEXT_FRAMES, MAX_CONTEXT_FRAMES = 32, 2048  # how far to each side of its clip a moment is looked for
+FLAT = 0.01  # scores that differ by less show one unchanging picture
 CLIPS_A_RESULT, MAX_CLIPS_A_RESULT = 4, 256  # looked at, as neighbouring clips merge
 
 
@@ -59,6 +60,8 @@ class Library:
         while True:
             hits: list[Hit] = []
             for clip, score in zip(*self.ranker.best(vector, count)):
+                if any(self._holds(better, clip) for better in hits):
+                    continue
                 hit = self._moment(vector, clip, score)
                 # The better one keeps its edges: a weaker peak has a lower level, and would only blur them.
                 if not any(_same_moment(hit, better) for better in hits):
@@ -71,7 +74,7 @@ class Library:
 
     def timeline(self, query: Tensor, video: str, points: int = 80) -> list[list[float]]:
         """[time, score] pairs over a whole video, each the best frame of its stretch."""
-        scores, times = self._curve(query, self.cache.clips.of_video(self.rows[video]))
+        scores, times, _ = self._curve(query, self.cache.clips.of_video(self.rows[video]))
         stretches = np.array_split(np.arange(len(times)), min(points, len(times)))
         return [
             [float(times[best]), round(float(scores[best]), 4)] for best in (s[scores[s].argmax()] for s in stretches)
@@ -81,25 +84,36 @@ class Library:
         """Only what was indexed has one."""
         return Path(video) if "library" in self.cache.about and video in self.rows else None
 
+    def _holds(self, hit: Hit, clip: int) -> bool:
+        start, end = self.cache.clips.spans[clip]
+        return hit.video == self.ids[self.cache.clips.video[clip]] and hit.start <= start and end <= hit.end
+
     def _moment(self, query: Tensor, clip: int, score: float) -> Hit:
+        """It is looked for near its clip, and further out for as long as it reaches the edge of what was looked at."""
         clips = self.cache.clips
         video, frames = int(clips.video[clip]), clips.times.shape[1]
         whole, reach = clips.of_video(video), math.ceil(CONTEXT_FRAMES / frames)
-        around = slice(max(whole.start, clip - reach), min(whole.stop, clip + reach + 1))
-        scores, times = self._curve(query, around)
-        first = (clip - around.start) * frames
-        (found,) = find_moments(
-            scores, times, clips.span(around), 1, first + int(scores[first : first + frames].argmax())
-        )
-        return Hit(self.ids[video], round(found.start, 3), round(found.end, 3), score, float(times[found.peak]))
+        while True:
+            around = slice(max(whole.start, clip - reach), min(whole.stop, clip + reach + 1))
+            scores, times, clip_of = self._curve(query, around)
+            seed = int(np.where(clip_of == clip - around.start, scores, -np.inf).argmax())
+            (found,) = find_moments(scores, times, span := clips.span(around), 1, seed)
+            cut_off = (found.start <= span[0] and around.start > whole.start) or (
+                found.end >= span[1] and around.stop < whole.stop
+            )
+            if not (cut_off or np.ptp(scores) < FLAT) or around == whole or reach * frames >= MAX_CONTEXT_FRAMES:
+                return Hit(self.ids[video], round(found.start, 3), round(found.end, 3), score, float(times[found.peak]))
+            reach *= 4
 
-    def _curve(self, query: Tensor, clips: slice) -> tuple[np.ndarray, np.ndarray]:
-        frames = torch.from_numpy(self.cache.clips.embeddings[clips]).flatten(0, 1).float()
-        return (frames @ query).numpy(), self.cache.clips.times[clips].ravel()
+    def _curve(self, query: Tensor, rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each frame's score, its time, and which of these clips it is in."""
+        order, times = self.cache.clips.in_order(rows)
+        frames = torch.from_numpy(self.cache.clips.embeddings[rows]).flatten(0, 1).float()
+        return (frames @ query).numpy()[order], times, order // self.cache.clips.times.shape[1]
 
 
-def open_library(path: str | Path = "library.h5") -> Library:
-    return Library(open_cache(path))
+def open_library(path: Cache | str | Path = "library.h5") -> Library:
+    return Library(path if isinstance(path, Cache) else open_cache(path))
 
 
 def _same_moment(one: Hit, other: Hit) -> bool:

@@ -1,36 +1,13 @@
-"""Pictures and clips of results."""
+"""Save results as clips."""
 
 import re
 from pathlib import Path
 
-import av
-from av.error import FFmpegError
-
 from ..common.errors import UserError
 from ..common.formats import digest
 from ..prep.cutting import cut_clip
-from ..prep.picture import Squarer, Unreadable
-from ..prep.timeline import open_video
+from ..prep.picture import Unreadable
 from .library import Hit, Library
-
-
-def thumbnail(path: Path, time: float) -> bytes:
-    """A JPEG of the frame at a time, as the model saw it."""
-    for seeking in (True, False):  # a raw stream has no index to seek by
-        try:
-            container, stream = open_video(path)
-            with container:
-                origin, rate, frame = (container.start_time or 0) / av.time_base, stream.guessed_rate or 25, None
-                if seeking:
-                    container.seek(round((origin + time) * av.time_base))
-                for number, frame in enumerate(container.decode(stream)):
-                    if (number / rate if frame.pts is None else frame.time - origin) >= time - 1e-3:
-                        break
-                if frame is not None:
-                    return Squarer(stream.sample_aspect_ratio).jpeg(frame)
-        except FFmpegError:
-            continue
-    raise Unreadable("it has no picture there")
 
 
 def save_clips(library: Library, hits: list[Hit], folder: Path) -> list[Path]:

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from ..cache.contents import Cache
 from ..common.errors import UserError
 from ..common.files import exclusive
-from ..model.scores import best_frames, clip_scores, pool_frames
+from ..model.scores import best_frames, clip_scores, pool_frames, refuse_unless_finite
 from .shortlist import BEST_FRAME_BUDGET, WEIGHTED_BUDGET, Shortlist, index_path, keep_in_step, needs_shortlist
 
 FRAMES_AT_ONCE = 1 << 12
@@ -21,6 +21,8 @@ class Ranker:
     def __init__(self, cache: Cache) -> None:
         self.cache, self.scoring = cache, cache.scoring
         self.in_memory = self.shortlist = None
+        if cache.clips.padding is not None:  # only the exact scan leaves it out
+            return
         if not needs_shortlist(cache):
             frames = torch.from_numpy(cache.clips.embeddings[:]).float()
             self.in_memory = F.normalize(frames, dim=-1, out=frames), frames @ frames.mT
@@ -45,12 +47,11 @@ class Ranker:
             rows = np.sort(
                 clips[self._pool(*map(torch.from_numpy, rough)).topk(min(wanted, len(clips))).indices.numpy()]
             )
-            scores = torch.cat(
-                [self._score(query, embeddings[some]) for some in np.array_split(rows, -(-len(rows) // 64))]
-            )
+            scores = torch.cat([self._score(query, some) for some in np.array_split(rows, -(-len(rows) // 64))])
         else:
             size = max(1, FRAMES_AT_ONCE // embeddings.shape[1])
-            scores = torch.cat([self._score(query, embeddings[start : start + size]) for start in rows[::size]])
+            scores = torch.cat([self._score(query, slice(start, start + size)) for start in rows[::size]])
+        refuse_unless_finite(scores, self.cache.path)
         scores, order = scores.topk(min(count, len(scores)))
         return rows[order.numpy()].tolist(), scores.tolist()
 
@@ -58,5 +59,6 @@ class Ranker:
         best = partial(best_frames, cosines[..., None], self.scoring.top_k)
         return pool_frames(cosines[..., None], grams, best, self.scoring)[:, 0]
 
-    def _score(self, query: Tensor, frames: np.ndarray) -> Tensor:
-        return clip_scores(query[None], torch.from_numpy(frames), [self.scoring])[0, 0]
+    def _score(self, query: Tensor, rows: np.ndarray | slice) -> Tensor:
+        frames, lengths = torch.from_numpy(self.cache.clips.embeddings[rows]), self.cache.clips.lengths(rows)
+        return clip_scores(query[None], frames, [self.scoring], lengths)[0, 0]

@@ -15,13 +15,14 @@ from fastapi.staticfiles import StaticFiles
 from starlette.background import BackgroundTask
 
 from ..cache.file import open_cache
-from ..cache.source import describe_model
+from ..cache.provenance import describe_model
 from ..common.errors import UserError
 from ..common.formats import Json
+from ..model.identity import same_model
 from ..prep.cutting import cut_clip
 from ..prep.picture import Unreadable
+from ..prep.playback import thumbnail
 from .library import Library, open_library
-from .media import thumbnail
 
 PREVIEW_SECONDS, PREVIEW_HEIGHT = 60, 480
 HEADERS = {
@@ -52,7 +53,7 @@ def make_app(path: Path, host: str = "127.0.0.1") -> FastAPI:
         nonlocal stamp, library
         if path.exists() and (now := path.stat().st_mtime_ns) != stamp:
             cache = open_cache(path)
-            same = cache.about["fingerprints"]["model"] == library.cache.about["fingerprints"]["model"]
+            same = same_model(library.cache.adapter, cache.adapter)
             stamp, library = now, Library(cache, library.model if same else None)
         return library
 

@@ -13,7 +13,7 @@ import pandas as pd
 from ..cache.contents import Cache
 from ..common.console import progress
 from ..common.extras import need
-from ..common.files import atomic
+from ..common.files import atomic, through_link
 
 EXACT_FRAMES = 250_000  # up to here, scoring every frame is instant
 TRAINING_CLIPS, FRAMES_AT_ONCE = 2048, 1 << 16
@@ -30,7 +30,8 @@ def needs_shortlist(cache: Cache) -> bool:
 def index_path(cache: Cache) -> Path:
     """Named by what the cache holds, so that one which is behind is never read."""
     assert cache.path
-    return cache.path.with_name(f".{cache.path.name}.{cache.about['fingerprints']['clips']}.faiss")
+    file = through_link(cache.path)
+    return file.with_name(f".{file.name}.{cache.about['fingerprints']['clips']}.faiss")
 
 
 def keep_in_step(cache: Cache) -> None:
@@ -44,7 +45,7 @@ def keep_in_step(cache: Cache) -> None:
             faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))
             np.save(file, mean)
             np.save(file, grams)
-    for other in path.parent.glob(f".{glob.escape(cache.path.name)}.{'?' * 16}.faiss"):
+    for other in path.parent.glob(f".{glob.escape(through_link(cache.path).name)}.{'?' * 16}.faiss"):
         if other != path:
             other.unlink()
 

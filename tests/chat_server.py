@@ -9,8 +9,11 @@ from loopback import QuietHandler, listening
 
 
 @contextmanager
-def chatting(answer):
-    """`answer` takes a question and the count of requests so far, and returns text or an HTTP status."""
+def chatting(answer, refusing=()):
+    """`answer` takes a question and the count of requests so far, and returns text or an HTTP status.
+
+    A request with a parameter that it is `refusing` gets an error that names the first.
+    """
     site, lock = SimpleNamespace(requests=[]), threading.Lock()
 
     class Handler(QuietHandler):
@@ -21,6 +24,8 @@ def chatting(answer):
                 count = len(site.requests)
             reply = answer(body["messages"][0]["content"][1]["text"], count)
             content = json.dumps({"choices": [{"message": {"content": reply}}]}).encode()
+            if unsupported := [name for name in refusing if name in body]:
+                reply, content = 400, json.dumps({"error": {"param": unsupported[0]}}).encode()
             self.send_response(reply if isinstance(reply, int) else 200)
             self.send_header("Content-Length", len(content))
             self.end_headers()

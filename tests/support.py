@@ -22,6 +22,7 @@ from hypothesis import strategies as st
 from prvr.cache.contents import Cache, Clips, Queries
 from prvr.manifests.events import Event, parse_roles
 from prvr.model import Adapter, ModelSpec, Scoring
+from prvr.prep import Dataset, prepare, stream
 
 ROOT = Path(__file__).parent.parent
 SHARED = Path(os.environ.get("PRVR_TEST_DATA", ROOT.parent / "shared" / "data"))
@@ -227,3 +228,32 @@ def contents(folder):
         for path in sorted(Path(folder).iterdir())
         if path.is_file() and path.name[0] != "."
     }
+
+
+def plain_video(path, colour="red", seconds=2, *options, source=None):
+    """One colour, or any of ffmpeg's test sources, as H.264 unless the options say otherwise."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    source = source or f"color={colour}:s=64x64:r=10:d={seconds}"
+    usual = ["-c:v", "libx264", "-preset", "veryfast", "-threads", 1, "-pix_fmt", "yuv420p", "-g", 10]
+    ffmpeg("-f", "lavfi", "-i", source, *usual, *options, path)
+    return Path(path)
+
+
+def pack_folder(folder="videos", **options):
+    """Every file of a folder as a val split: for each name, its frames [T,224,224,3] and their times."""
+    names = sorted(path.name for path in Path(folder).iterdir())
+    annotations = write_csv(Path("val.csv"), [(name, "a clip") for name in names], ["video", "text"])
+    split = Dataset(prepare("custom", videos=folder, annotations=annotations, **options)).split("val")
+    (batch,) = stream(split, [np.arange(len(split.clips))])
+    return {name: (batch.frames[row], batch.times[row]) for row, name in enumerate(split.clips.video_id)}
+
+
+def colour_of(picture):
+    return ["red", "green", "blue"][np.reshape(picture, (-1, 3)).mean(0).argmax()]
+
+
+def result_of(line, capsys, *more):
+    """What a command prints with --json."""
+    capsys.readouterr()
+    assert command(f"{line} --json", *more) == 0
+    return json.loads(capsys.readouterr().out)

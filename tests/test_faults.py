@@ -186,10 +186,10 @@ def test_a_missing_extra_is_one_line(raw, monkeypatch, hidden, line, way_out):
     assert way_out in command(line.format(**raw))
 
 
-def test_a_missing_ffmpeg_is_one_line(raw, backbone, monkeypatch):
+def test_clips_are_cut_without_the_ffmpeg_program(raw, backbone, monkeypatch):
     assert command(f"prvr-search index {raw['videos']} --backbone {backbone}") == 0
     monkeypatch.setenv("PATH", "")
-    assert "apt install ffmpeg" in command("prvr-search query waves --clips out")
+    assert command("prvr-search query waves --clips out") == 0 and len(list(Path("out").iterdir())) == 10
 
 
 @pytest.mark.weights

@@ -2,6 +2,7 @@ import ast
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 from support import ROOT
@@ -10,13 +11,37 @@ LAYERS = ["common", "manifests", "prep", "model", "cache", "eval", "train", "sea
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 
 
+def imports_in(path, source):
+    """The full names of what a file imports from prvr, however it spells them and wherever in the file."""
+    package = ["prvr", *path.parent.parts]
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names if alias.name.startswith("prvr."))
+        elif isinstance(node, ast.ImportFrom):
+            parts = package[: len(package) + 1 - node.level] if node.level else []
+            module = ".".join([*parts, *filter(None, [node.module])])
+            yield from (f"{module}.{alias.name}" for alias in node.names if module.split(".")[0] == "prvr")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "import prvr.train.job",
+        "from prvr.train import job",
+        "from prvr import train",
+        "from .. import train",
+        "from ..train.job import x",
+    ],
+)
+def test_every_spelling_of_an_import_is_seen(line):
+    assert [name.split(".")[1] for name in imports_in(Path("prep/a.py"), f"def f():\n    {line}")] == ["train"]
+
+
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_package_imports_only_from_those_before_it(layer):
     for path in (ROOT / layer).rglob("*.py"):
-        depth = len(path.relative_to(ROOT).parts)
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level == depth:
-                assert node.module.split(".")[0] in LAYERS[: LAYERS.index(layer)], path
+        for name in imports_in(path.relative_to(ROOT), path.read_text()):
+            assert name.split(".")[1] in LAYERS[: LAYERS.index(layer) + 1], path
 
 
 def test_every_package_is_installed():

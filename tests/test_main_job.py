@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import SHARED, command, write_frames, write_jsonl
+from support import SHARED, command, result_of, write_frames, write_jsonl
 
 from prvr.manifests.benchmarks import load_benchmark
 
@@ -70,3 +70,12 @@ def test_real_charades_videos_reach_a_grounding_table(capsys):
     )
     assert command("prvr-eval retrieval --json") == 0
     assert json.loads(capsys.readouterr().out)["R@1"] > 20  # chance is 10
+
+
+@pytest.mark.slow
+@pytest.mark.weights
+def test_the_demo_gains_what_the_readme_says(capsys):
+    assert command("prvr-prep demo") == command("prvr-train --shards shards/demo") == 0
+    trained = result_of("prvr-eval retrieval", capsys)["R@1"]
+    plain = result_of("prvr-eval retrieval --shards shards/demo --cache plain.h5", capsys)["R@1"]
+    assert plain < 40 and trained > 72

@@ -208,3 +208,16 @@ def test_http_reads_are_retried(shards, monkeypatch):
         assert not site.breaks and (batches[0].frames == batches[1].frames).all()
         with pytest.raises(UserError, match="not a dataset folder"):
             Dataset(f"{site.url}/other")
+
+
+def test_device_cpu_keeps_off_a_clusters_gpus(nodes, run, monkeypatch):
+    nodes.add_node(num_cpus=1, num_gpus=1, object_store_memory=100_000_000, node_ip_address="127.0.0.1")
+    encode_batches, asked = cluster._encode, Path("asked").resolve()
+
+    def noting_gpus(*arguments):
+        asked.write_text(str(import_module("ray").get_gpu_ids()))
+        return encode_batches(*arguments)
+
+    monkeypatch.setattr(cluster, "_encode", noting_gpus)
+    build_cache(run=run, ray=nodes.address, device="cpu")
+    assert asked.read_text() == "[]"

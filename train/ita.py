@@ -27,8 +27,6 @@ AUTHORS_FRAME_RATE = 3
 
 
 class ITARecipe(CLIPRecipe):
-    keeps_last = False
-
     def __init__(
         self,
         plan: Plan,
@@ -68,7 +66,8 @@ class ITARecipe(CLIPRecipe):
 
         clip_counts, query_counts = ([len(share) for share in world.shares(each)] for each in (clips, rows))
         frames, queries = F.normalize(world.gather(frames, clip_counts), dim=-1), world.gather(queries, query_counts)
-        logits = clip_scores(queries, frames, [model.spec.scoring])[0] * model.logit_scale
+        lengths = frames.shape[1] - self.train.padding[clips]
+        logits = clip_scores(queries, frames, [model.spec.scoring], lengths)[0] * model.logit_scale
         if len(set(rows)) < len(rows):  # a moment that two clips hold is no negative for either
             holds = np.stack([np.isin(rows, own) for own in per_clip], axis=1)
             holds[range(len(rows)), query_clip] = False

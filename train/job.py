@@ -1,27 +1,31 @@
 """`train` and `train_situations`: from data and settings to a run folder."""
 
-import contextlib
-import inspect
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..cache.file import open_cache
-from ..common.errors import UserError
+from ..cache.build import CacheOrPath, as_cache
+from ..common.errors import UserError, listing
 from ..common.files import link
 from ..common.formats import Json, digest
-from ..manifests.benchmarks import load_benchmark
+from ..eval.fitness import fit_to_score
+from ..manifests.benchmarks import stored_benchmark
 from ..model.adapter import Adapter
+from ..model.folders import files_fingerprint
+from ..model.identity import moved_to
 from ..model.losses import Loss
 from ..model.merge import refuse_unless_mergeable
 from ..model.run import RUNS, load_adapter
 from ..model.runtime import pick_runtime
-from ..prep.dataset import Dataset
+from ..prep.dataset import Dataset, Split
+from ..prep.fingerprints import among
+from .code_fingerprint import name_loss
 from .ita import ITARecipe
 from .plan import Plan, make_plan
 from .recipe import Recipe
-from .runs import run_in
+from .runs import FILES, run_in
 from .situation_recipe import SituationRecipe
 from .srl import SRLRecipe
 from .world import World, joined
@@ -45,6 +49,7 @@ def train(
     trains = [dataset.split("train") for dataset in datasets]
     validated = next((dataset for dataset in datasets if "val" in dataset.info["splits"]), datasets[0])
     val = validated.split("val")
+    _refuse_trained_videos(val, trains, base)
     about = {
         "shards": link(validated.folder, folder),
         "validation": val.describe(),
@@ -55,6 +60,7 @@ def train(
             for part, value in split.fingerprints().items()
         },
     }
+    about["fingerprints"] |= {FILES: files} if (files := files_fingerprint(plan.settings["backbone"])) else {}
     with joined(device) as (world, device):
         runtime = pick_runtime(device, precision)
 
@@ -63,7 +69,20 @@ def train(
                 return ITARecipe(plan, trains[0], val, runtime, world, base, loss)
             return SRLRecipe(plan, trains, val, runtime, world, base)
 
-        return run_in(folder, plan, about, make_recipe, world)
+        return run_in(folder, plan, about, make_recipe, world, follows_data=out is None)
+
+
+def _refuse_trained_videos(val: Split, trains: list[Split], base: Adapter | None) -> None:
+    """A published benchmark may have a video in both of its own splits, and its results then say so."""
+    others = [split for split in trains if not (val.dataset.benchmark.splits and split.dataset is val.dataset)]
+    trained = [content for split in others for content in split.contents]
+    if base and not (val.dataset.benchmark.splits and base.origin.get("benchmarks") == [val.dataset.benchmark.name]):
+        trained += base.videos or []
+    if trained and (seen := val.videos["video_id"][among(val.contents, trained)].tolist()):
+        raise UserError(
+            f"These val videos of {val.dataset.folder} are also trained on, which would inflate its scores:\n"
+            f"{listing(seen)}\nTake them out of one side."
+        )
 
 
 def plan_for(datasets: list[Dataset], settings: Json, loss: Loss | None = None) -> tuple[Plan, Adapter | None]:
@@ -76,26 +95,29 @@ def plan_for(datasets: list[Dataset], settings: Json, loss: Loss | None = None) 
         raise UserError("ita trains on one dataset. Give --shards once.")
     if recipe != "ita" and loss:
         raise UserError("Only the ita recipe takes a loss of your own.")
-    base, extras = None, {"loss": _name(loss)} if loss else {}
+    base, extras = None, {"loss": name_loss(loss)} if loss else {}
     if init := given.pop("init", None):
-        base = load_adapter(init)
+        if not isinstance(init, Place):
+            raise UserError(
+                f"The setting init cannot be {init!r}. Give a run's folder, in quotes if it looks like a number."
+            )
+        base = moved_to(str(given["backbone"]) if "backbone" in given else None, load_adapter(init), init)
         refuse_unless_mergeable(base.spec, init)
         given.setdefault("backbone", base.spec.backbone)
         extras["init"] = f"{base.origin.get('dataset')}@{base.fingerprint()[:6]}"
     name = "+".join(dataset.name for dataset in datasets)
     plan, *_ = (make_plan(recipe, name, each.benchmark, each.sampling.frames, given) for each in datasets)
-    if base and plan.settings["backbone"] != base.spec.backbone:
-        raise UserError(f"{init} was trained on {base.spec.backbone}. Leave out --backbone.")
     return replace(plan, settings=plan.settings | extras), base
 
 
 def train_situations(
-    cache: Place, val_cache: Place, out: Place | None = None, *, device: str | None = None, **settings: Any
+    cache: CacheOrPath, val_cache: CacheOrPath, out: Place | None = None, *, device: str | None = None, **settings: Any
 ) -> Path:
     """Train or continue a situation head (runs/NAME-situations) on the events of two caches of one model."""
-    caches = {"train": open_cache(cache), "val": open_cache(val_cache)}
-    data = caches["train"].about
-    plan = make_plan("situations", data["dataset"], load_benchmark(data["benchmark"]), 1, settings)
+    caches = {"train": as_cache(cache), "val": fit_to_score(val_cache)}
+    if "library" in (data := caches["train"].about):
+        raise UserError(f"{caches['train'].path} is a search library, and has no events. Build a cache of a dataset.")
+    plan = make_plan("situations", data["dataset"], stored_benchmark(data), 1, settings)
     about = {
         "validation": {
             name: caches["val"].about[name] for name in ("dataset", "protocol", "videos", "expected_videos")
@@ -103,12 +125,5 @@ def train_situations(
         "fingerprints": {f"the {name} cache": digest(each.about["fingerprints"]) for name, each in caches.items()},
     }
     runtime, folder = pick_runtime(device, "fp32"), Path(out or RUNS / f"{plan.dataset}-situations")
-    return run_in(folder, plan, about, lambda: SituationRecipe(plan, caches["train"], caches["val"], runtime), World())
-
-
-def _name(loss: Loss) -> str:
-    """With a fingerprint of its source, so that an edited loss does not continue the old one's run."""
-    name = getattr(loss, "__name__", type(loss).__name__)
-    with contextlib.suppress(OSError, TypeError):  # typed at a prompt, or not a plain function
-        name += f"@{digest(inspect.getsource(loss))[:6]}"
-    return name
+    recipe = partial(SituationRecipe, plan, caches["train"], caches["val"], runtime)
+    return run_in(folder, plan, about, recipe, World(), follows_data=False)

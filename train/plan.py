@@ -1,10 +1,10 @@
 """What a run is to do. Users give flat settings; each goes to the dataclass that owns it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, with_config
+from pydantic import Field, NonNegativeFloat, PositiveFloat, with_config
 
 from ..common.errors import UserError
 from ..common.formats import Json
@@ -16,15 +16,16 @@ from ..model.spec import ModelSpec, Scoring
 from .presets import RECIPE_DEFAULTS, preset_settings
 
 Part = TypeVar("Part")
+Count = Annotated[int, Field(ge=1, le=10**9)]
 
 
 @with_config(STRICT)
 @dataclass(frozen=True)
 class Training:
-    epochs: PositiveInt = 10
-    batch_size: Annotated[int, Field(ge=2)] = 48
-    lr: PositiveFloat = 2e-4
-    seed: NonNegativeInt = 0
+    epochs: Count = 10
+    batch_size: Annotated[int, Field(ge=2, le=10**9)] = 48
+    lr: Annotated[float, Field(gt=0, le=1e6)] = 2e-4
+    seed: Annotated[int, Field(ge=0, lt=2**64)] = 0
     warmup: Annotated[float, Field(ge=0, le=1)] = 0.1  # share of the steps
     weight_decay: NonNegativeFloat = 0.01
     max_grad_norm: PositiveFloat = 1.0
@@ -45,8 +46,8 @@ class SRLSettings:
     vc_event: NonNegativeFloat = 1.0
     clip_video: NonNegativeFloat = 0.25
     vc_video: NonNegativeFloat = 0.25
-    negatives: NonNegativeInt = 4  # an event, in each step
-    negative_pool: PositiveInt = 8  # an event, over the whole run
+    negatives: Annotated[int, Field(ge=0, le=1000)] = 4  # an event, in each step
+    negative_pool: Count = 8  # an event, over the whole run
     data_share: Annotated[float, Field(gt=0, le=1)] = 1.0
     own_prompts: bool = True  # whether an event's `prompt` overrides the template
 
@@ -56,7 +57,14 @@ PARTS = {
     "srl-clip": (ModelSpec, Scoring, Training, SRLSettings),
     "situations": (HeadSpec, Training),
 }
-NOT_SETTINGS = {"frames", "event_frames", "scoring", "base"}  # the data and --init decide these
+NOT_SETTINGS = {
+    "frames",
+    "event_frames",
+    "scoring",
+    "base",
+    "global_attention_heads",
+}  # the data and files decide these
+NONE = ("none", "None", "null", "")  # TOML has no word for it
 
 
 @dataclass(frozen=True)
@@ -93,7 +101,7 @@ def make_plan(recipe: str, dataset: str, benchmark: Benchmark, frames: int, sett
         raise UserError(f"There is no recipe '{recipe}'. Choose from: {', '.join(PARTS)}.")
     if not benchmark.trainable:
         raise UserError(f"{dataset} is {benchmark.title}, whose licence forbids training or tuning on it.")
-    given = dict(settings)
+    given: Json = {name: None if name == "threshold" and value in NONE else value for name, value in settings.items()}
     given = preset_settings(given.pop("preset", "paper"), frames) | given
     defaults = RECIPE_DEFAULTS[recipe] | benchmark.training.get(recipe, {})
     usual = _complete(recipe, defaults)
@@ -101,7 +109,33 @@ def make_plan(recipe: str, dataset: str, benchmark: Benchmark, frames: int, sett
         raise UserError(f"{recipe} has no setting '{min(unknown)}'. Choose from: preset, {', '.join(usual)}.")
     if recipe == "srl-clip" and "lora_rank" in given:
         given.setdefault("lora_alpha", given["lora_rank"] or 1)
-    return Plan(recipe, dataset, _complete(recipe, defaults | given), usual)
+    plan = Plan(recipe, dataset, _complete(recipe, defaults | given), usual)
+    for names, reason in _unused(recipe, plan.settings):
+        if unused := plan.changes.keys() & names:
+            raise UserError(f"{recipe} has no use for the setting '{min(unused)}'{reason}. Leave it out.")
+    return plan
+
+
+def _unused(recipe: str, settings: Json) -> Iterator[tuple[set[str], str]]:
+    """The settings that would change nothing, and why."""
+    if recipe == "ita":
+        yield {"contextualizer"}, ", which only srl-clip trains"
+    if recipe == "srl-clip":
+        yield (
+            {"grouping", "relative_bias", "relative_bias_start", "global_attention_start"},
+            ": it encodes each frame alone",
+        )
+        if not settings["contextualizer"]:
+            yield {name for name in ("vc_event", "vc_video") if settings[name]}, " without a contextualizer"
+    if settings.get("pooling") == "contextualizer" and not settings["contextualizer"]:
+        yield {"pooling"}, " without a contextualizer"
+    if settings.get("pooling", "affinity") != "affinity":
+        yield {"top_k", "temperature", "threshold"}, f" with pooling = {settings['pooling']}"
+    if settings.get("finetune"):
+        yield (
+            {"lora_towers", "lora_layers", *(["lora_rank", "lora_alpha"] if settings["lora_rank"] else [])},
+            " with finetune",
+        )
 
 
 def _complete(recipe: str, values: Json) -> Json:

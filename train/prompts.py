@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..cache.events import event_places, present_events
 from ..common.errors import UserError
+from ..manifests.event_places import event_places, present_events
 from ..manifests.events import Event, VerbSwapper
 from ..model.clip import VideoCLIP
 from ..prep.dataset import Split

@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from ..cache.contents import Cache, Clips
 from ..cache.encode import cache_of, clip_batches, encode_clips
 from ..common.console import progress, say
-from ..common.formats import Json
+from ..common.formats import Json, digest
 from ..model.adapter import Adapter, Tensors
 from ..model.clip import VideoCLIP
 from ..model.flops import describe_flops
+from ..model.folders import files_fingerprint
 from ..model.merge import BASE
 from ..model.runtime import Runtime
 from ..model.spec import plain_clip
@@ -50,7 +51,7 @@ class Recipe(Protocol):
 
 
 class CLIPRecipe:
-    criterion = "SumR"
+    criterion, keeps_last = "SumR", False
 
     def __init__(
         self, plan: Plan, val: Split, runtime: Runtime, world: World, base: Adapter | None, **from_data: int | None
@@ -62,6 +63,8 @@ class CLIPRecipe:
         self.spec: Any = self.model.spec
         self.weights: str | None = self.model.weights
         self.origin: Json = {}
+        self.base = base
+        self.videos: list[str] = []
         if base:
             base.refuse_other_weights(self.model.weights)
         if self.model.spec.frames:
@@ -71,12 +74,21 @@ class CLIPRecipe:
         raise NotImplementedError
 
     def expect(self, *trained_on: Split) -> None:
-        """Get ready for as much work as these splits are, and note how their frames are spaced."""
+        """Get ready for as much work as these splits are, and note what they are."""
         frames = [len(split.clips) * split.dataset.sampling.frames for split in (self.val, *trained_on)]
         passes = self.training.epochs * (frames[0] + 2 * sum(frames[1:])) // self.world.size
         self.runtime.compile_if_worthwhile(self.model.image, passes)
         seconds = (trained_on[0].clips["end"] - trained_on[0].clips["start"]).median()
         self.origin["frame_rate"] = trained_on[0].dataset.sampling.frames / float(seconds)
+        self.origin["data"] = digest([split.fingerprints() for split in (self.val, *trained_on)])
+        benchmarks = [split.dataset.benchmark.name for split in trained_on]
+        self.origin["benchmarks"] = sorted(
+            {*benchmarks, *(self.base.origin.get("benchmarks", []) if self.base else [])}
+        )
+        if self.training.epochs > 1 and not self.keeps_last:
+            self.origin["picked_on"] = self.val.dataset.name
+        own = [content for split in trained_on for content in split.contents]
+        self.videos = sorted({*own, *((self.base and self.base.videos) or [])})
 
     def trained(self) -> dict[str, nn.Parameter]:
         return self.model.trained()
@@ -89,7 +101,8 @@ class CLIPRecipe:
 
     def dump(self, tensors: Tensors, epoch: int) -> bytes:
         origin = self.plan.origin(epoch) | self.origin
-        return Adapter(self.model.spec, self.frozen | tensors, self.model.weights, origin).dumps()
+        spec, files = self.model.spec, files_fingerprint(self.model.spec.backbone)
+        return Adapter(spec, self.frozen | tensors, self.model.weights, origin, files, self.videos).dumps()
 
     def nothing(self, *shape: int) -> Tensor:
         """The embeddings of an empty share of a batch, which a backward pass can still reach."""

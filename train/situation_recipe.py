@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..cache.contents import Cache
-from ..cache.source import describe_model
+from ..cache.provenance import describe_model
 from ..common.errors import UserError
 from ..common.formats import Json
 from ..eval.situation_head import Situations

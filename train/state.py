@@ -5,12 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..common.errors import Damaged
 from ..common.files import write_atomic
 from ..common.formats import Format, Json
 from ..model.adapter import Tensors, dump_tensors, load_tensors
 from ..model.run import BEST, LAST
 
-FORMAT = Format("prvr resume state", 1)
+FORMAT = Format(
+    "prvr resume state", 1, remedy="Delete it. A finished run does not need it, and another must start again."
+)
 RESUME, METRICS = "resume.safetensors", "metrics.jsonl"
 
 
@@ -32,7 +35,7 @@ class State:
         if not path.exists():
             return State()
         header, tensors = load_tensors(FORMAT, path.read_bytes(), path)
-        state = State(**header)
+        state = State(**{name: value for name, value in header.items() if name in State.__annotations__})
         for key, tensor in tensors.items():
             group, _, name = key.partition("/")
             state.tensors.setdefault(group, {})[name] = tensor
@@ -56,4 +59,8 @@ class State:
 def read_metrics(folder: Path) -> list[Json]:
     """Plain CLIP's metrics if there are any, then each epoch's from 0."""
     path = folder / METRICS
-    return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+    try:
+        lines = [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+        return [dict(line) for line in lines]
+    except (ValueError, TypeError):
+        raise Damaged(f"{path} is damaged. Run its prvr-train command, which restores it from {RESUME}.") from None

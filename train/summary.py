@@ -18,6 +18,8 @@ def summary_table(folder: Path) -> Table:
     table = TABLES[run["recipe"]](rows | {f"epoch {trained['epoch']} of {lines[-1]['epoch']}": trained}, str(folder))
     data = run["validation"]
     notes = [*table.notes, f"Scored on {data['dataset']} ({data['protocol']}), {coverage(data)}."]
+    if len(lines) - len(rows) > 1 and run["recipe"] != "srl-clip":
+        notes.append("The epoch was picked on that split, so other videos will score a little lower.")
     if "plain CLIP" in rows and (gain := trained["SumR"] - rows["plain CLIP"]["SumR"]) > 0:
         luck = " prvr-eval compare tells whether that is more than luck." * (run["recipe"] == "ita")
         notes.append(f"The trained model is ahead by {gain:.1f} SumR.{luck}")

@@ -1,7 +1,8 @@
 """The benchmarks that prvr knows: one TOML file each, beside this one."""
 
 import tomllib
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from ...common.errors import UserError
 
 FOLDER = Path(__file__).parent
 NAMES = sorted(path.stem for path in FOLDER.glob("*.toml"))
+RULES = ("title", "training", "pooling", "trainable")  # what stages after prep ask of a benchmark
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,15 @@ class Benchmark:
     sampling: dict[str, Any] = field(default_factory=dict)  # where it differs from prep's defaults
     pooling: str | None = None  # how its protocol pools frames, if it says
     trainable: bool = True
+    generated: str | None = None  # the kind of videos that prep draws for it: counts or events
+    model_labelled: bool = False  # whether prep has a model fill in its events' roles
     id_prefix: str = ""  # some copies of the media have it in their names, and some do not
+
+    def stored(self) -> dict[str, Any]:
+        """What a dataset or a cache records of it. One that is not built in also needs its rules there."""
+        usual = stored_benchmark({"benchmark": self.name})
+        rules = {name: getattr(self, name) for name in RULES if getattr(self, name) != getattr(usual, name)}
+        return {"benchmark": self.name} | ({"rules": rules} if rules else {})
 
     def protocol(self, split: str, videos: int, queries: int) -> str:
         """Name what a split's scores can be compared with. Only the published counts earn a published name."""
@@ -59,3 +69,9 @@ def load_benchmark(name: str) -> Benchmark:
     table = tomllib.loads((FOLDER / f"{name}.toml").read_text(encoding="utf-8"))
     splits = {split: SplitSource(**source) for split, source in table.pop("splits", {}).items()}
     return Benchmark(name, splits=splits, videos=VideoSource(**table.pop("videos", {})), **table)
+
+
+def stored_benchmark(stored: Mapping[str, Any]) -> Benchmark:
+    """From what `Benchmark.stored` gave."""
+    name = stored["benchmark"]
+    return replace(load_benchmark(name) if name in NAMES else Benchmark(name, name), **stored.get("rules", {}))

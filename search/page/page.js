@@ -55,7 +55,7 @@ function play({ video, start, end }) {
     player.src = source;
     player.play().catch(() => {});
   };
-  const giveUp = () => (caption.textContent = `${video} cannot be played. It may be unmounted, or a preview may lack ffmpeg.`);
+  const giveUp = () => (caption.textContent = `${video} cannot be played. It may be unmounted or damaged.`);
   const preview = () => load(address("preview", { video, start, end }), " (a converted preview)", giveUp);
   load(`${address("video", { video })}#t=${start}`, "", preview);
   dialog.showModal();

@@ -65,7 +65,7 @@ def test_which_model_fills_it(run, shards, backbone):
         build_cache("other.h5", run=run, backbone="ViT-B-16")
 
 
-def test_a_cache_is_a_snapshot(run, shards, backbone, encoded):
+def test_a_cache_of_another_model_or_split_is_not_replaced_unasked(run, shards, backbone, encoded):
     build_cache(run=shutil.copytree(run, "runs/a"))
     assert not encoded.clear() and build_cache(run="runs/a") and not encoded
     for other, difference in [
@@ -90,14 +90,18 @@ def test_a_mended_caption_encodes_no_video_and_a_replaced_video_does(backbone, e
     first = build_cache(**options)
     raw["annotations"].write_text(raw["annotations"].read_text().replace("wave 0", "mended " * 90))
     prepare("custom", **raw)
-    with pytest.raises(UserError, match="text: not as in"):
-        build_cache(**options)
-    mended = build_cache(**options, overwrite=True)
+    mended = build_cache(**options)
     assert encoded == [2, 1] and (mended.clips.embeddings[:] == first.clips.embeddings[:]).all()
     assert (mended.queries.embeddings[0] != first.queries.embeddings[0]).any() and mended.about["queries_cut"] == 1
     write_video(raw["videos"] / "v0.mp4", seed=50)
     prepare("custom", **raw)
-    assert (build_cache(**options, overwrite=True).clips.embeddings[0] != first.clips.embeddings[0]).any()
+    write_video(raw["videos"] / "new.mp4", seed=51)
+    raw["annotations"].write_text(raw["annotations"].read_text().replace("split\n", "split\nnew,first,0,1,val\n"))
+    prepare("custom", **raw)
+    followed, fresh = build_cache(), build_cache("fresh.h5", **options)
+    assert encoded[2:] == [2, 2, 2] and (followed.clips.embeddings[1] != first.clips.embeddings[0]).any()
+    for name, array in fresh.clips.arrays().items():
+        assert followed.clips.arrays()[name][:] == pytest.approx(array[:], abs=1e-2)
 
 
 def test_an_interrupted_build_continues(run, encoded, monkeypatch):

@@ -1,30 +1,70 @@
 import csv
-import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
-from support import command, random_cache, write_raw
+from support import command, random_cache, result_of, slow_ranks, slow_scores, write_raw
 
 from prvr import UserError
 from prvr.cache import build_cache
+from prvr.cache.file import write_cache
 from prvr.eval import compare, export_ranking, report, retrieval
 from prvr.eval.tables import comparison_table
+from prvr.model import Scoring
 from prvr.prep import prepare
 
+ABOUT = {"dataset": "d", "split": "val", "protocol": "p", "videos": 30, "expected_videos": 30}
 ANALYSES = ["retrieval", "grounding", "moments", "frames", "transitions", "sweep", "breakdown", "ranking", "report"]
 
 
 @pytest.mark.parametrize("analysis", ANALYSES)
-def test_every_analysis_can_be_reranked_and_names_its_model(run, capsys, analysis):
-    assert command(f"prvr-eval {analysis} --top-k 2 --temperature 0.1 --rerank bank --json --run", run) == 0
-    result = json.loads(capsys.readouterr().out)
-    assert result["score"] == "top 2 frames, weighted at temperature 0.1, corrected by the bank"
-    assert command(f"prvr-eval {analysis} --best-frame") == 0
+def test_every_analysis_names_its_model_and_data(run, capsys, analysis):
+    result = result_of(f"prvr-eval {analysis} --rerank bank --run {run}", capsys)
+    assert command(f"prvr-eval {analysis}") == 0
     shown = capsys.readouterr().out
-    assert all(text in shown for text in (result["model"], "best frame", "custom val", "5 of 5 videos"))
+    assert all(text in shown for text in (result["model"], "custom val", "5 of 5 videos"))
+
+
+OPTIONS = {
+    "--top-k 2 --temperature 0.5": Scoring(2, 0.5),
+    "--best-frame": Scoring(1),
+    "--threshold -0.3 --temperature 1": Scoring(temperature=1, threshold=-0.3),
+    "--pooling mean": Scoring(5, 1e9),
+    "--rerank bank": Scoring(),
+}
+
+
+@pytest.mark.parametrize("options", OPTIONS)
+def test_each_scoring_option_has_its_effect_on_each_analysis(options, capsys):
+    cache = replace(random_cache(3, videos=30, queries=90), about=ABOUT)
+    write_cache(Path("feats.h5"), cache, [cache.clips], len(cache.clips.video))
+    scores = slow_scores(cache, OPTIONS[options])
+    if "bank" in options:
+        bank = replace(cache, queries=replace(cache.queries, embeddings=cache.bank.astype(np.float16)))
+        scores -= 0.75 * np.sort(slow_scores(bank), 0)[-3:].mean(0)
+    ranks = slow_ranks(cache, scores)
+    assert ranks != slow_ranks(cache, slow_scores(cache))
+    assert result_of(f"prvr-eval retrieval {options}", capsys)["MnR"] == pytest.approx(np.mean(ranks))
+    groups = result_of(f"prvr-eval breakdown {options}", capsys)["share"].values()
+    assert sum(group["MnR"] * group["queries"] for group in groups) == pytest.approx(sum(ranks))
+    assert result_of(f"prvr-eval compare feats.h5 {options}", capsys)["rows"][0]["R@10"] == pytest.approx(
+        100 * np.mean(np.array(ranks) <= 10)
+    )
+    assert command(f"prvr-eval ranking {options}") == command(f"prvr-eval report {options}") == 0
+    assert list(pd.read_csv("ranking.csv").query("relevant == 1")["rank"]) == ranks
+    assert f"<td>{np.mean(ranks):.1f}</td>" in Path("report.html").read_text()
+    assert (
+        result_of(f"prvr-eval moments {options}", capsys)["corpus"] != result_of("prvr-eval moments", capsys)["corpus"]
+    )
+    frames = [result_of(f"prvr-eval grounding {each}", capsys) for each in (options, "")]
+    assert (
+        (frames[0]["score"] != frames[1]["score"])
+        == (frames[0]["corpus"] != frames[1]["corpus"])
+        == ("bank" in options)
+    )
 
 
 def test_the_bank_never_holds_the_queries_that_are_scored(run):

@@ -64,7 +64,8 @@ def test_caption_lines_keep_hashes_and_dots():
         ("a.jsonl", json.dumps({"video": "a", "text": "x" * 10_001}), "over 10,000 characters"),
         ("a.jsonl", '{"desc": "x", "desc_id": 1}', "no video is named"),
         ("a.txt", "a#enc#0\n", "line 1: the query is empty"),
-        ("a.xlsx", "", "Save it as one of"),
+        ("a.xlsx", "", "not a workbook"),
+        ("a.ods", "", "Save it as one of"),
     ],
     ids=lambda value: value[:30],
 )
@@ -75,6 +76,7 @@ def test_bad_input_names_the_place_and_the_cause(name, text, message):
 
 PIECES = [
     "video,text,start,end\n",
+    "video\ttext\tts\tfps\tduration\n",
     '{"video":',
     '"text":',
     '"ts":',
@@ -114,11 +116,12 @@ def splits_of(location):
     return {record.video_id: record.split for record in read_custom(Path(location))[0]}
 
 
-def test_a_tenth_is_held_out_whatever_the_order_of_the_rows():
-    rows = [(f"v{number}", "x") for number in range(50)]
+def test_about_a_tenth_is_held_out_whatever_the_order_of_the_rows():
+    rows = [(f"v{number}", "x") for number in range(1000)]
     first = splits_of(write_csv(Path("retrieval.csv"), rows, ["video", "text"]))
-    assert list(first.values()).count("val") == 5
+    assert 80 < list(first.values()).count("val") < 120
     assert splits_of(write_csv(Path("train.csv"), rows[::-1], ["video", "text"])) == first
+    assert splits_of(write_csv(Path("some.csv"), rows[:300], ["video", "text"])).items() <= first.items()
 
 
 def test_splits_come_from_file_names_and_a_lone_test_is_val():

@@ -85,6 +85,29 @@ def test_the_image_tower_compiles_whole_and_to_the_same_gradients(backbone):
     torch.testing.assert_close(gradients(model), expected)
 
 
+def test_uneven_chunks_are_recomputed_through_the_graph_that_they_went_forward_through(backbone):
+    frames = np.concatenate([FRAMES, FRAMES[:3]])  # in chunks of 3, 3 and 2 clips
+    models = [adapted(backbone), adapted(backbone, replace(FP32, activation_bytes=1.8e6))]
+    torch.compiler.reset()
+    compile_tower(models[1].image, partial(torch.compile, backend="aot_eager"))
+    for model in models:
+        model.encode_frames(frames).square().sum().backward()
+    torch.testing.assert_close(*(model.image.frame_embedding.grad for model in models), rtol=1e-4, atol=1e-4)
+
+
+def test_the_fused_kernel_never_gets_a_bias_that_alone_has_a_gradient(backbone, monkeypatch):
+    fused = torch.nn.functional.scaled_dot_product_attention
+
+    def as_on_a_gpu(q, k, v, bias):
+        assert q.requires_grad or bias is None or not bias.requires_grad
+        return fused(q, k, v, bias)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", as_on_a_gpu)
+    model = adapted(backbone, lora_rank=0, frame_embedding=False, global_attention=False)
+    model.encode_frames(FRAMES).square().sum().backward()
+    assert all(block.grouped.relative_bias.grad.any() for block in model.image.blocks[-2:])
+
+
 def test_an_adapter_reloads_on_its_own_backbone_only(backbone, make_backbone):
     model = adapted(backbone)
     adapter = Adapter.loads(Adapter(model.spec, snapshot(model.trained()), model.weights).dumps(), Path("adapter"))
@@ -110,7 +133,7 @@ def test_other_standard_vits_keep_their_activation():
         ("coca_ViT-B-32:laion2b_s13b_b90k", "not a standard CLIP ViT"),
         ("ViT-B-33", "no model"),
         ("ViT-H-14", "its tags are: laion2b"),
-        ("local-dir:nowhere", "Could not load"),
+        ("local-dir:nowhere", "is not there"),
     ],
 )
 def test_other_backbones_are_refused(name, message):

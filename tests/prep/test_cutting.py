@@ -9,7 +9,7 @@ import av
 import numpy as np
 import pytest
 from file_server import serving
-from support import contents, ffmpeg, write_csv, write_frames, write_jsonl, write_video
+from support import contents, write_csv, write_frames, write_jsonl, write_video
 
 from prvr import UserError
 from prvr.manifests.benchmarks import load_benchmark
@@ -28,8 +28,10 @@ def test_events_get_four_frames_each_in_clips_of_five(event_shards):
 
 def test_an_event_after_the_videos_end_is_named():
     write_video(Path("videos/a.mp4"))
-    write_jsonl(Path("val.jsonl"), [{"video": "a", "verb": "sit", "roles": {}, "start": 9, "end": 11}])
-    with pytest.raises(UserError, match=r"ends at 4\.0 s, before its event at 9 s"):
+    write_jsonl(
+        Path("val.jsonl"), [{"video": "a", "verb": "sit", "roles": {}, "start": n, "end": n + 2} for n in (0, 9)]
+    )
+    with pytest.raises(UserError, match=r"line 2: the event is .* after its video's end"):
         prepare("custom", videos="videos", annotations="val.jsonl")
 
 
@@ -90,8 +92,16 @@ def vidsitu_item(video):
     return {f"Ev{number}": event for number in range(1, 6)}
 
 
+def test_yt_dlps_warnings_are_shown_once(capsys):
+    Path("vsann_valid_lb.json").write_text(json.dumps([vidsitu_item(f"v_abcdefghij{n}_seg_0_10") for n in range(2)]))
+    benchmark = load_benchmark("vidsitu")
+    with serving({f"abcdefghij{n}": b"no video" for n in range(2)}) as site, pytest.raises(UserError):
+        source = replace(benchmark.videos, watch_url=f"{site.url}/{{id}}")
+        prepare(replace(benchmark, videos=source), annotations="vsann_valid_lb.json", yes=True)
+    assert capsys.readouterr().err.count("Falling back on generic information extractor") == 1
+
+
 def test_clips_are_fetched_cut_to_the_frame_and_listed_if_gone():
-    ffmpeg("-version")
     # A frame's brightness tells its number, and the only keyframe is the first.
     pictures = [np.full((64, 64, 3), 2 * index, np.uint8) for index in range(120)]
     whole = write_video(

@@ -55,6 +55,12 @@ def plausible(question, count):
     return "A child." if "Who" in question else "Kitchen" if "place" in question else "I cannot tell."
 
 
+def test_a_model_that_refuses_max_tokens_is_asked_its_own_way(folders):
+    with chatting(plausible, refusing=["max_tokens", "temperature"]) as site:
+        prepare("ksrl", **folders, endpoint=site.url)
+    assert sum("max_completion_tokens" in body and "temperature" not in body for _, body in site.requests) == 18
+
+
 def test_labelling_retries_keeps_every_answer_and_is_marked(folders):
     def flaky(question, count):
         return 503 if count == 1 else 401 if count > 9 else plausible(question, count)

@@ -31,9 +31,9 @@ def decoded(monkeypatch):
     jobs_left = pack._jobs_left
 
     def record(*arguments):
-        jobs, failures = jobs_left(*arguments)
+        jobs = jobs_left(*arguments)
         ids.append(sorted(job.video[1] for job in jobs))
-        return jobs, failures
+        return jobs
 
     monkeypatch.setattr(pack, "_jobs_left", record)
     monkeypatch.setattr(pack, "FRAMES_A_SHARD", 24)
@@ -104,7 +104,8 @@ def test_a_rerun_does_only_what_is_left(own, decoded, capsys):
     own["annotations"].write_text(own["annotations"].read_text() + "new,late,0,1,train\n")
     prepare("custom", **own)
     assert decoded[1:] == [[], [], ["new", "v2"]]
-    assert contents(folder) == contents(prepare("custom", "fresh", **own))
+    fresh = Dataset(prepare("custom", "fresh", **own)).split("train")
+    assert Dataset(folder).split("train").fingerprints() == fresh.fingerprints()
 
 
 def test_packed_videos_outlive_their_media_and_a_cut_shard_is_mended(own, decoded):

@@ -11,9 +11,9 @@ from PIL import Image
 from support import SHARED, ffmpeg, moving_picture, write_frames, write_video
 
 from prvr.prep import decode
+from prvr.prep.packets import scan
 from prvr.prep.picture import Squarer, Unreadable
 from prvr.prep.sampler import Cut, sample_clips
-from prvr.prep.timeline import scan
 
 X265 = "log-level=none:keyint=20:pools=none:"
 KINDS = {
@@ -100,6 +100,8 @@ def test_every_odd_file_gives_what_ffmpeg_shows(subtests):
     paths = sorted((SHARED / "videos/odd").iterdir())
     assert len(paths) >= 15
     for path in paths:
+        if "hdr" in path.name:  # ffmpeg alone does not tone-map
+            continue
         with subtests.test(path.name):
             assert_as_ffmpeg_shows(path)
 

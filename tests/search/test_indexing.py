@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from support import command, ffmpeg, slow_score, write_video
+from support import command, slow_score, write_video
 
 from prvr import UserError
 from prvr.cache import build_cache, encode, open_cache
@@ -72,7 +72,7 @@ def test_an_unmounted_root_prunes_nothing_and_a_moved_one_is_found_again(folder,
 
 
 def test_queries_work_while_indexing_and_a_kill_keeps_what_was_done(folder, backbone, encoded, monkeypatch):
-    add, seen = indexer.Indexer.add, []
+    add, seen = indexer.Indexer.publish_if_due, []
 
     def interrupted(*arguments):
         add(*arguments)
@@ -82,7 +82,7 @@ def test_queries_work_while_indexing_and_a_kill_keeps_what_was_done(folder, back
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(indexer, "PUBLISH_EVERY_SECONDS", -1)
-        patch.setattr(indexer.Indexer, "add", interrupted)
+        patch.setattr(indexer.Indexer, "publish_if_due", interrupted)
         index_folder("videos", "new.h5", backbone=backbone)
     index_folder("videos", "new.h5")
     assert seen == [1, 1] and len(encoded) == 3
@@ -128,7 +128,6 @@ def test_a_datasets_cache_is_searched_with_its_models_score(run, capsys):
 
 
 def test_clips_are_cut_out(folder, capsys):
-    ffmpeg("-version")
     assert command("prvr-search query waves --top 3 --clips out --json") == 0
     for result in json.loads(capsys.readouterr().out)["results"]:
         with av.open(result["clip"]) as clip:
