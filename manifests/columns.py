@@ -90,9 +90,9 @@ def choose_columns(where: str, rows: Sequence[Row]) -> dict[str, Column]:
 
 
 def _fits(column: Column, rows: Sequence[Row]) -> bool:
-    """A name that is only a guess, such as 'set' or 'from', must be borne out by the cells."""
+    """A name that is only a guess, such as 'set' or 'from', must be borne out by a cell. The others are then errors."""
     cells = [row[column.name] for row in rows if row[column.name] is not None and str(row[column.name]).strip()]
-    return 2 * sum(bool(FITS.get(column.field, str)(cell)) for cell in cells) > len(cells)
+    return any(map(FITS.get(column.field, str), cells))
 
 
 def _pick(where: str, columns: list[Column], rows: Sequence[Row]) -> Column:

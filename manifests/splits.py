@@ -97,8 +97,10 @@ def _with_val(records: list[Record], notes: list[str]) -> tuple[list[Record], li
         record.split, record.drawn = record.split or "train", not splits & {"val", "test"}
         if record.split == "test" and "val" not in splits:
             record.split, record.remark = "val", f"which is the test split in {Path(record.file).name}"
-    stand_in = ["no val split: test is used as val, and training picks its epoch on it"]
-    return hold_out(records), notes + stand_in * ("test" in splits and "val" not in splits)
+    if "val" not in splits:
+        source = "test is used as val" if "test" in splits else "about a tenth of the videos is held out, for good"
+        notes = [*notes, f"there is no val split, so {source}"]
+    return hold_out(records), notes
 
 
 def _annotation_files(location: Path, pattern: str) -> list[Path]:

@@ -23,6 +23,8 @@ def parse_seconds(where: str, value: object, unit: str = "s", frame_rate: float 
         raise UserError(
             f"{where}: '{text[:60]}' counts frames, so it needs the frame rate. Add an 'fps' column, or write seconds."
         )
+    if unit in (FRAMES, "ms") and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
+        raise UserError(f"{where}: the time '{text}' is ambiguous, as its point may mark thousands. Leave it out.")
     if timecode and frame_rate:
         labelled = _clock(timecode[1]) + int(timecode[3]) / math.ceil(frame_rate)
         # At 29.97 frames a second a timecode falls behind, unless it drops numbers and says so with a semicolon.

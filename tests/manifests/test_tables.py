@@ -81,6 +81,8 @@ def test_a_path_wins_over_a_name(prep):
     [
         ("video,caption,description\na,a dog,shot on a phone", "both 'caption' and 'description' could be the text"),
         ("video,text,start,end\na,x,1000,3000\nb,y,4000,9000", "2 of 2 moments lie outside.*milliseconds"),
+        ("video,text,set\na,x,train\nb,y,holdout\nc,z,holdout", "line 3: 'holdout' is not a split"),
+        ("video;text;start_ms;end_ms\na;x;500;1.500", "line 2: the time '1.500' is ambiguous"),
         ("video,text,start,end\na,x,0,3000\nb,y,0,9000", "milliseconds"),
         ("video,text,start,end\na,x,30,90\nb,y,120,270", "frame numbers"),
         ("video,text,start,end\na,x,00:02:00,00:05:00", "minutes and seconds for hours and minutes"),
