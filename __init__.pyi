@@ -1,4 +1,5 @@
 from . import cache as cache
+from . import dataset as dataset
 from . import eval as eval
 from . import model as model
 from . import prep as prep

@@ -6,8 +6,8 @@ from pathlib import Path
 import av
 import numpy as np
 
+from prvr.dataset.loader import jittered, shuffled_batches
 from prvr.prep import Dataset, stream
-from prvr.prep.loader import jittered, shuffled_batches
 
 from .inputs import Inputs
 from .measure import Row, one_core, timed

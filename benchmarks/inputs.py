@@ -93,19 +93,25 @@ class Inputs:
         """32 frames and five queries a video. One video is decoded, and its samples stand for all."""
         from unittest import mock
 
-        from prvr.prep import pack, prepare, workers
+        from prvr.common import workers
+        from prvr.prep import pack, prepare
 
         video, texts = self.video(480, 150, 250), iter(self.queries(5 * (train + val)))
 
         def repeat_one(work: Callable, jobs: list[pack.Job], count: int) -> object:
             sample = cache(partial(pack.sample_clips, video))
-            return ((job, pack.encode_samples(job.video[1], job.source, sample(job.cut))) for job in jobs)
+            if work is not pack.pack_video:  # a look at a stand-in finds no duration
+                return ()
+            return (
+                (job, pack.encode_samples(job.video[1], f"{job.content:0<32}-{job.plan.fingerprint}", sample(job.plan)))
+                for job in jobs
+            )
 
         def make(path: Path) -> None:
             raw, rows = path.with_name("raw"), []
             raw.mkdir()
             for number in range(train + val):
-                (raw / f"{number}.mp4").write_text("stands in for a video")
+                (raw / f"{number}.mp4").write_text(f"stands in for video {number}")
                 split = "train" if number < train else "val"
                 row = {"video": number, "duration": 150, "ts": [9, 19], "split": split}
                 rows += [row | {"text": next(texts)} for _ in range(5)]

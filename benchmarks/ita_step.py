@@ -11,9 +11,11 @@ import torch
 from prvr.cache.encode import embed_frames
 from prvr.model import pick_runtime
 from prvr.prep import Dataset, stream
-from prvr.train.ita import ITARecipe
+from prvr.train import Setup
+from prvr.train.data import from_shards
 from prvr.train.job import plan_for
 from prvr.train.loop import Trainer
+from prvr.train.recipes.ita import ITA
 from prvr.train.state import State, read_metrics
 from prvr.train.world import World
 
@@ -49,8 +51,8 @@ def run(inputs: Inputs) -> Iterator[Row]:
 
 def _ours(backbone: str, dataset: Dataset, inputs: Inputs) -> tuple[float, float, str]:
     runtime, split = pick_runtime(), dataset.split("train")
-    plan, _ = plan_for([dataset], {"backbone": backbone, "batch_size": BATCH})
-    recipe = ITARecipe(plan, split, dataset.split("val"), runtime, World())
+    plan = plan_for(from_shards([dataset.folder]), {"backbone": backbone, "batch_size": BATCH}).plan
+    recipe = ITA(Setup(plan, [split], dataset.split("val"), runtime, World()))
     trainer = Trainer(recipe, plan.training, inputs.scratch("ita"), State())
     batches = cycle(list(stream(split, np.arange(4 * BATCH).reshape(4, -1), allocate=runtime.allocate)))
     if GPU:

@@ -10,7 +10,7 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
-from prvr.prep.picture import QUALITY, SIZE
+from prvr.video.picture import QUALITY, SIZE
 
 from .inputs import Inputs
 from .measure import Row, command, ffmpeg, one_core, timed

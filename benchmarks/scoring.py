@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from torch.nn import functional as F
 
+from prvr.cache.about import SplitAbout
 from prvr.cache.contents import Cache, Clips, Queries
 from prvr.cache.file import write_cache
 from prvr.model import Adapter, ModelSpec, affinity_scores
@@ -57,7 +58,7 @@ def write_random_cache(path: Path, videos: int) -> None:
     ids = np.arange(QUERIES).astype(str)
     table = pd.DataFrame({"id": ids, "text": ids, "video": np.arange(QUERIES) * videos // QUERIES})
     queries = Queries(table, np.tile([4.0, 9.0], (QUERIES, 1, 1)), vectors(QUERIES))
-    about = {"dataset": "random", "split": "val", "protocol": "none", "videos": videos, "expected_videos": videos}
+    about = SplitAbout(dataset="random", videos=videos, expected_videos=videos)
     gallery = pd.DataFrame({"id": np.arange(videos).astype(str), "duration": float(FRAMES)})
     parts = map(clips, np.array_split(np.arange(videos), videos // 500))
     write_cache(path, Cache(Adapter(ModelSpec()), gallery, Clips.none(), queries, vectors(2048), about), parts, videos)

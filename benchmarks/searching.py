@@ -18,7 +18,8 @@ import torch
 from prvr.cache import open_cache
 from prvr.cache.contents import Cache, Clips
 from prvr.cache.file import write_cache
-from prvr.model import Scoring
+from prvr.model.matching import Stored
+from prvr.model.scorers import Affinity, BestFrame
 from prvr.model.scores import clip_scores
 from prvr.search import index_folder, open_library
 
@@ -105,14 +106,14 @@ def _perturbed(seeds: Cache, windows: int, path: Path) -> None:
 
 def _flat_search_and_recall(path: Path, texts: list[str]) -> tuple[Any, ...]:
     """Then a recall and a query's time by best frame, and the same by ITA's score."""
-    library, scorings = open_library(path), [Scoring(top_k=1), Scoring()]
+    library, scorings = open_library(path), [BestFrame(), Affinity(4, 0.05)]
     queries, embeddings = torch.stack([library.embed(text) for text in texts]), library.cache.clips.embeddings
     flat, scores, recalls = faiss.IndexFlatIP(embeddings.shape[2]), [], []
     for start in range(0, len(embeddings), 250):
         frames = embeddings[start : start + 250].astype(np.float32)
         flat.add(frames.reshape(-1, frames.shape[2]))
-        scores.append(clip_scores(queries, torch.from_numpy(frames), scorings))
-    for library.ranker.scoring, exact in zip(scorings, torch.cat(scores, 2).topk(10).indices.tolist()):
+        scores.append(clip_scores(queries, Stored(torch.from_numpy(frames)), scorings))
+    for library.ranker.scorer, exact in zip(scorings, torch.cat(scores, 2).topk(10).indices.tolist()):
         kept = [len(set(best) & set(library.ranker.best(query, 10)[0])) for query, best in zip(queries, exact)]
         recalls.append((10 * float(np.mean(kept)), timed(lambda each=iter(texts): library.search(next(each)), 21)))  # noqa: B008
     return timed(lambda: flat.search(queries[:1].numpy(), 10), repeats=5), *recalls

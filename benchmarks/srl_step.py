@@ -12,15 +12,17 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from prvr.dataset.loader import Batch
 from prvr.model import pick_runtime
 from prvr.model.contextualizer import Contextualizer
 from prvr.model.losses import event_loss
 from prvr.prep import Dataset, prepare, stream
-from prvr.prep.loader import Batch
+from prvr.train import Setup
+from prvr.train.data import from_shards
 from prvr.train.job import plan_for
 from prvr.train.loop import Trainer
-from prvr.train.prompts import EventSource
-from prvr.train.srl import SRLRecipe
+from prvr.train.recipes.srl import SRLCLIP
+from prvr.train.recipes.srl_prompts import EventSource
 from prvr.train.state import State
 from prvr.train.world import World
 
@@ -36,8 +38,8 @@ EPOCHS, RANK = 40, 64
 def run(inputs: Inputs) -> Iterator[Row]:
     backbone = inputs.backbone()
     dataset = Dataset(inputs.made(f"events-{BATCH}", lambda path: _write_events(inputs, path)))
-    plan, _ = plan_for([dataset], {"backbone": backbone, "batch_size": BATCH})
-    recipe = SRLRecipe(plan, [dataset.split("train")], dataset.split("val"), pick_runtime(), World())
+    plan = plan_for(from_shards([dataset.folder]), {"backbone": backbone, "batch_size": BATCH}).plan
+    recipe = SRLCLIP(Setup(plan, [dataset.split("train")], dataset.split("val"), pick_runtime(), World()))
     recipe.runtime.compile_if_worthwhile(recipe.model.image, 2 * EPOCHS * 23_626 * 20)  # as on VidSitu
     trainer, (source,), epochs = Trainer(recipe, plan.training, Path(), State()), recipe.sources, count(1)
     trainer.steps = 10_000
@@ -110,7 +112,7 @@ def _write_events(inputs: Inputs, path: Path) -> None:
     words = ["man", "woman", "in", "a", "black", "blue", "shirt", "with", "short", "hair", "car", "room"]
     verbs = ["walk", "talk", "look", "drive", "jump", "throw", "catch", "open", "read", "kick", "push", "pull"]
     for video in range(BATCH + 1):
-        (raw / f"{video}.mp4").symlink_to(inputs.video(480, 150, 250))
+        (raw / f"{video}.mp4").symlink_to(inputs.video(480, 150, 250 if video < BATCH else 30))
         for start in range(0, 10, 2):
             verb = str(random.choice(verbs))
             roles = {name: " ".join(random.choice(words, 5)) for name in (f"{verb}er", "target", "manner", "scene")}

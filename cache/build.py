@@ -7,8 +7,8 @@ from ..common.console import say
 from ..common.errors import UserError, listing
 from ..common.files import exclusive
 from ..common.formats import differences
-from ..model.identity import canonical, has_weights_of, moved_to
-from ..model.run import only_run
+from ..model.identity import canonical, has_weights_of, model_fingerprint, moved_to
+from ..model.run_folder import features_of, load_adapter, only_run
 from .contents import Cache
 from .file import open_cache
 from .provenance import adapter_now, data_changes, linked, run_of, split_now
@@ -37,14 +37,17 @@ def build_cache(
     """Open the cache, after building it if need be. The options are `prvr-cache build`'s."""
     path, run = Path(cache), Path(run) if run else None
     old = open_cache(path) if path.exists() else None
-    if old and "library" in old.about and (run or shards or overwrite):
+    if old and old.library and (run or shards or overwrite):
         raise UserError(f"{path} is a search library. Name another --cache, or update it with prvr-search index.")
     settings = {name: value for name, value in {"precision": precision, "split": split}.items() if value}
-    if not old or run or shards:
-        source = find_source(run if run or shards else only_run(), shards, split or "val", backbone)
+    run = run if old or run or shards else only_run()
+    if run and not shards and (derived := _from_features(path, old, run, split, overwrite)):
+        return derived
+    if run or shards or not old:
+        source = find_source(run, shards, split or "val", backbone)
     elif overwrite:
         backbone = backbone or old.adapter.spec.backbone
-        source = find_source(run_of(old), linked(old, "shards"), split or old.about["split"], backbone)
+        source = find_source(run_of(old), linked(old, "shards"), split or old.data.split, backbone)
     else:
         if (
             backbone
@@ -52,13 +55,13 @@ def build_cache(
             and not has_weights_of(canonical(backbone), old.adapter)
         ):
             settings["backbone"] = canonical(backbone)
-        _refuse(path, differences(old.about | {"backbone": old.adapter.spec.backbone}, settings))
+        _refuse(path, differences(vars(old.about) | {"backbone": old.adapter.spec.backbone}, settings))
         if (source := _source_that_moved_on(old, backbone)) is None:
             return old
 
     if old:
         model, data = source.model_changes(old), source.data_changes(old)
-        other = differences(old.about, settings | {"split": source.split.name})
+        other = differences(vars(old.about), settings | {"split": source.split.name})
         if not (model or data or other) and source.adapter.spec.backbone == old.adapter.spec.backbone:
             return old
         if not overwrite:
@@ -68,12 +71,40 @@ def build_cache(
                 path, other + model * (not own_model) + data * (not own_data and bool(data_changes(old, source.split)))
             )
             say(f"{path} is behind its {'run' if model else 'shards' if data else 'backbone'}.")
-            precision = precision or (None if model else old.about["precision"])
+            precision = precision or (None if model else old.about.precision)
 
     from .filling import fill_cache  # torch is imported only if there is something to encode
 
     with exclusive(path):
         fill_cache(path, source, old, device, precision, ray)
+    return open_cache(path)
+
+
+def _from_features(path: Path, old: Cache | None, run: Path, split: str | None, overwrite: bool) -> Cache | None:
+    """For a method that was trained on features: from `old` if it holds those, else from the run's own val cache."""
+    if not (run.is_dir() or run.suffix == ".safetensors") or "features" not in (adapter := load_adapter(run)).origin:
+        return None
+
+    def fits(cache: Cache) -> bool:
+        made = cache.about.fingerprints["model"], cache.clips.times.shape[1]
+        return made == (adapter.origin["features"], adapter.spec.frames) and split in (None, cache.data.split)
+
+    from .derived import derived_cache
+
+    if old and fits(old):
+        return derived_cache(as_cache(path), adapter, run, None)
+    if not ((place := features_of(run)) and fits(features := as_cache(place))):
+        return None
+    wanted = features.about.fingerprints | {"model": model_fingerprint(adapter)}
+    changed = (
+        differences(old.about.fingerprints, {name: wanted[name] for name in ("model", "frames", "text")}) if old else []
+    )
+    if old and not changed:
+        return old
+    if old and not (overwrite or _same_place(run, run_of(old))):
+        _refuse(path, changed)
+    with exclusive(path):
+        derived_cache(features, adapter, run, path)
     return open_cache(path)
 
 

@@ -3,12 +3,13 @@
 import json
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Context, Option
 
 from ..common.cli import new_app, run, taking
 from ..common.console import say, show
+from ..common.errors import UserError
 from ..common.formats import Json
 from .options import AsJson, Backbone, cache_options, named_cache
 
@@ -42,23 +43,31 @@ def export(
     options: Json,
     context: Context,
     out: Annotated[Path | None, Option(help="The folder to write. [default: exports/NAME]")] = None,
+    form: Annotated[
+        Literal["npy", "open-clip", "peft"] | None,
+        Option("--format", help="[default: open-clip with --run alone, else npy]"),
+    ] = None,
 ) -> None:
-    """With --run alone, write merged open_clip weights. With --cache or --shards, write a .npy of features a video."""
+    """Write a .npy of features a video; or a run's weights, merged for open_clip or as a peft adapter."""
     from .build import build_cache
-    from .export import export_features, export_model
+    from .export import export_features, export_model, export_peft
 
-    named = context.get_parameter_source("cache")
-    if options["run"] and not (options["shards"] or options["split"] or (named and named.name != "DEFAULT")):
-        folder = export_model(options["run"], out or Path("exports", options["run"].name), options["overwrite"])
-        show(f"local-dir:{folder}")
-    else:
+    named, run = context.get_parameter_source("cache"), options["run"]
+    run_alone = run and not (options["shards"] or options["split"] or (named and named.name != "DEFAULT"))
+    if (form := form or ("open-clip" if run_alone else "npy")) == "npy":
         show(str(export_features(build_cache(**options), out or Path("exports", options["cache"].stem))))
+    elif not run_alone:
+        raise UserError(f"--format {form} exports a run. Give --run, and no cache or shards.")
+    elif form == "peft":
+        show(str(export_peft(run, out or Path("exports", f"{run.name}-peft"), options["overwrite"])))
+    else:
+        show(f"local-dir:{export_model(run, out or Path('exports', run.name), options['overwrite'])}")
 
 
 @app.command()
 def fetch(backbone: Backbone = None) -> None:
     """Download a backbone's weights now, for machines that cannot."""
-    from ..model.backbone import load_backbone, resolve_backbone
+    from ..model.encoders.backbone import load_backbone, resolve_backbone
     from ..model.spec import DEFAULT_BACKBONE
 
     load_backbone(backbone or DEFAULT_BACKBONE)

@@ -1,19 +1,22 @@
 """Encode batches of clips on a Ray cluster: a GPU a task where it has any, else a node's cores."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..common.cluster import RETRIES, as_finished, connected
 from ..common.errors import UserError
+from ..dataset.folder import Dataset, Split
 from ..model.adapter import Adapter
 from ..model.clip import VideoCLIP
+from ..model.own_method import PREFIX, load_method
 from ..model.runtime import pick_runtime
-from ..prep.cluster import RETRIES, as_finished, connected
-from ..prep.dataset import Dataset, Split
 from .contents import Clips
+from .derived import clips_through
 from .encode import encode_clips
 
 BATCHES_A_TASK = {"GPU": 16, "CPU": 1}  # a GPU needs several, to decode one while it encodes another
@@ -22,7 +25,10 @@ BATCHES_A_TASK = {"GPU": 16, "CPU": 1}  # a GPU needs several, to decode one whi
 def encode_on_cluster(
     address: str, adapter: Adapter, split: Split, precision: str, batches: dict[str, np.ndarray], device: str | None
 ) -> Iterator[tuple[str, Clips]]:
-    folder = split.dataset.folder
+    """A user's method is applied here, so that the nodes need none of their code."""
+    method, folder = load_method(adapter.spec, adapter.tensors), split.dataset.folder
+    tensors = {name: tensor for name, tensor in adapter.tensors.items() if not name.startswith(PREFIX)}
+    adapter = replace(adapter, spec=replace(adapter.spec, method=None), tensors=tensors)
     place = str(folder.resolve()) if isinstance(folder, Path) else folder
     with connected(address) as ray:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
@@ -50,10 +56,12 @@ def encode_on_cluster(
         groups = (names[start : start + size] for start in range(0, len(names), size))
         for group, done in as_finished(ray, lambda some: task.remote(job, [batches[n] for n in some]), groups, kind):
             try:
-                yield from zip(group, ray.get(done))
+                encoded = ray.get(done)
             except ray.exceptions.RayError as error:
                 cause = getattr(error, "cause", None) or "its workers kept dying"
                 raise UserError(f"On a Ray node: {cause} Every node needs the shards and weights.") from None
+            for name, part in zip(group, encoded):
+                yield name, part if method is None else Clips.joined(list(clips_through(method, part)))
 
 
 def _encode(job: tuple[Any, ...], batches: list[np.ndarray]) -> list[Clips]:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..common.formats import Json
+from ..common.errors import UserError
 from ..model.adapter import Adapter
 from ..model.spec import Scoring
+from .about import About, LibraryAbout, SplitAbout
 
 ALL = slice(None)
 
@@ -90,17 +91,36 @@ class Queries:
 
 @dataclass(frozen=True)
 class Cache:
+    """A field that is a table, an array or a dataclass of those is a group of the file. To add one, add it here."""
+
     adapter: Adapter
-    videos: pd.DataFrame  # id, duration
+    videos: pd.DataFrame  # id, duration, and perhaps content
     clips: Clips
-    queries: Queries
-    bank: np.ndarray  # [B,D] some training queries, which show the videos that match everything
-    about: Json = field(default_factory=dict)  # where it came from
+    queries: Queries = field(default_factory=Queries.none)
+    bank: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # [B,D] sentences, which show the hubs
+    about: About = field(default_factory=SplitAbout)
     events: pd.DataFrame | None = None  # every annotator's; the queries are then the events, in order
     path: Path | None = None
+
+    @property
+    def data(self) -> SplitAbout:
+        if not isinstance(self.about, SplitAbout):
+            raise UserError(
+                f"{self.path} is a search library, and has no queries. Use prvr-search, or name another cache."
+            )
+        return self.about
+
+    @property
+    def library(self) -> LibraryAbout | None:
+        return self.about if isinstance(self.about, LibraryAbout) else None
+
+    @property
+    def contents(self) -> list[str] | None:
+        """Each video's fingerprint, where it is known."""
+        return self.videos["content"].tolist() if "content" in self.videos else None
 
     @property
     def scoring(self) -> Scoring:
         """The model's own, unless the dataset's protocol says how to pool frames."""
         own = self.adapter.spec.scoring
-        return replace(own, pooling=self.about.get("pooling") or own.pooling)
+        return replace(own, pooling=(not self.library and self.data.pooling) or own.pooling)

@@ -9,12 +9,13 @@ import torch
 
 from ..common.console import progress
 from ..common.errors import UserError
+from ..dataset.folder import Split
+from ..dataset.loader import Batch, stream
 from ..manifests.event_places import event_places, present_events
 from ..manifests.events import MAX_EVENTS
 from ..model.adapter import Adapter
 from ..model.clip import VideoCLIP
-from ..prep.dataset import Split
-from ..prep.loader import Batch, stream
+from .about import SplitAbout
 from .contents import Cache, Clips, Queries
 from .events import stored_events
 
@@ -28,14 +29,21 @@ def cache_of(model: VideoCLIP, split: Split, adapter: Adapter, bank: Sequence[st
     embeddings, cut = embed_texts(model, table["text"].tolist())
     false = embed_texts(model, table["false_text"].fillna("").tolist())[0] if "false_text" in table else None
     dataset = split.dataset
-    about = {**dataset.benchmark.stored(), "pooling": dataset.benchmark.pooling, "queries_cut": cut}
+    about = SplitAbout(
+        **split.describe(),
+        **dataset.benchmark.stored(),
+        precision=model.runtime.precision,
+        pooling=dataset.benchmark.pooling,
+        event_slots=dataset.sampling.events,
+        queries_cut=cut,
+    )
     return Cache(
         adapter,
-        split.videos.rename(columns={"video_id": "id"}).filter(["id", "duration"]),
+        split.videos.rename(columns={"video_id": "id"}).filter(["id", "duration", "content"]),
         Clips.none(),
         Queries(table, split.windows, embeddings, false),
         embed_texts(model, bank)[0],
-        about | {"event_slots": dataset.sampling.events, "precision": model.runtime.precision},
+        about,
         None if split.events is None else stored_events(split.events),
     )
 
@@ -49,7 +57,8 @@ def encode_clips(model: VideoCLIP, split: Split, batches: Sequence[np.ndarray]) 
     spans, present = split.clips[["start", "end"]].to_numpy(), _events_present(model, split)
 
     def encode(batch: Batch) -> Clips:
-        embedded = embed_frames(model, batch.frames, None if present is None else present[batch.clips])
+        lengths = batch.frames.shape[1] - batch.padding
+        embedded = embed_frames(model, batch.frames, None if present is None else present[batch.clips], lengths)
         return with_places(Clips(batch.clips, spans[batch.clips], batch.times, *embedded), split, batch.clips)
 
     return map(encode, stream(split, batches, allocate=model.runtime.allocate))
@@ -74,9 +83,11 @@ def _events_present(model: VideoCLIP, split: Split) -> np.ndarray | None:
 
 
 @torch.no_grad()
-def embed_frames(model: VideoCLIP, frames: np.ndarray, present: np.ndarray | None = None) -> list[np.ndarray]:
-    """uint8 [C,T,224,224,3] -> lengths [C,T] and unit embeddings [C,T,D]; with `present` also the tokens."""
-    embeddings = model.encode_frames(frames)
+def embed_frames(
+    model: VideoCLIP, frames: np.ndarray, present: np.ndarray | None = None, lengths: np.ndarray | None = None
+) -> list[np.ndarray]:
+    """uint8 [C,T,height,width,3] -> lengths [C,T] and unit embeddings [C,T,D]; with `present` also the tokens."""
+    embeddings = model.encode_frames(frames, lengths)
     norms = embeddings.norm(dim=-1)
     vectors = [embeddings / norms[..., None]]
     if present is not None and model.contextualizer is not None:
@@ -90,12 +101,12 @@ def embed_texts(model: VideoCLIP, texts: Sequence[str]) -> tuple[np.ndarray, int
     rows, distinct = pd.factorize(pd.Series(texts, dtype=str))
     tokens, cut = model.tokenize(distinct.tolist())
     size = QUERIES_A_BATCH[model.runtime.device.type]
-    embeddings = np.empty((len(tokens), model.width), np.float32)
+    parts = []
     with progress("Encoding text", len(tokens)) as advance:
         for start in range(0, len(tokens), size):
-            embeddings[start : start + size] = model.encode_text(tokens[start : start + size]).cpu().numpy()
-            advance(len(tokens[start : start + size]))
-    return _finite(embeddings)[rows], cut
+            parts.append(model.encode_text(tokens[start : start + size]).cpu().numpy())
+            advance(len(parts[-1]))
+    return _finite(np.concatenate(parts))[rows] if parts else np.empty((0, model.width), np.float32), cut
 
 
 def _finite(embeddings: np.ndarray) -> np.ndarray:

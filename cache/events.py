@@ -29,13 +29,13 @@ def annotations(cache: Cache) -> list[list[Event]]:
 
 def places_in(cache: Cache) -> tuple[np.ndarray, np.ndarray]:
     _events(cache)
-    return event_places(cache.queries.video, cache.clips.video, cache.about["event_slots"])
+    return event_places(cache.queries.video, cache.clips.video, cache.data.event_slots or 1)
 
 
 def event_frames(cache: Cache, clips: slice = slice(None)) -> np.ndarray:
     """Unit frame embeddings [C,slots,F,D]."""
     frames = cache.clips.embeddings[clips]
-    return frames.reshape(len(frames), cache.about["event_slots"], -1, frames.shape[-1])
+    return frames.reshape(len(frames), cache.data.event_slots, -1, frames.shape[-1])
 
 
 def _events(cache: Cache) -> pd.DataFrame:

@@ -1,19 +1,20 @@
 """Hand a model or its features to other programs."""
 
 import json
+import re
 from pathlib import Path
 from urllib.parse import quote
 
 import numpy as np
 
-from ..common.console import progress
+from ..common.console import progress, say
 from ..common.errors import UserError
 from ..common.files import atomic, claim_folder, exclusive, write_atomic
 from ..common.formats import Format, Json, differences
 from ..model.identity import model_fingerprint
-from ..model.run import load_adapter
+from ..model.run_folder import load_adapter
 from .build import CacheOrPath, as_cache
-from .provenance import name_model, provenance
+from .provenance import describe_model, name_model
 
 FORMAT = Format("prvr export", 1, keys=("model", "fingerprint"))
 INFO = "export.json"
@@ -24,12 +25,12 @@ def export_model(run: str | Path, out: str | Path, overwrite: bool = False) -> P
     import open_clip
     from safetensors.torch import save_file
 
-    from ..model.backbone import open_clip_name
+    from ..model.encoders.backbone import open_clip_name
     from ..model.merge import merged_backbone, refuse_unless_mergeable
 
     adapter, out = load_adapter(run), Path(out)
     refuse_unless_mergeable(adapter.spec, run)
-    clip, weights = merged_backbone(adapter.spec, adapter.tensors)
+    clip, weights = merged_backbone(adapter.spec, adapter.plain_tensors())
     adapter.refuse_other_weights(weights)
     config = {
         "model_cfg": open_clip.get_model_config(open_clip_name(adapter.spec.backbone)[0]),
@@ -43,15 +44,42 @@ def export_model(run: str | Path, out: str | Path, overwrite: bool = False) -> P
     return out
 
 
+def export_peft(run: str | Path, out: str | Path, overwrite: bool = False) -> Path:
+    """Write a run's LoRA factors as a folder that `PeftModel.from_pretrained` lays over open_clip's model."""
+    from .peft_export import as_peft_model
+
+    adapter, out = load_adapter(run), Path(out)
+    model = as_peft_model(adapter, run)
+    others = sorted(
+        {
+            re.sub(r"^(image|text)\.(blocks\.\d+\.)?", "", name).split(".")[0]
+            for name in adapter.tensors
+            if "lora_" not in name
+        }
+    )
+    with exclusive(out):
+        _claim(
+            out,
+            {"model": name_model(adapter, Path(run)), "left_out": others},
+            f"{model_fingerprint(adapter)}, peft",
+            overwrite,
+        )
+        model.save_pretrained(out)
+    if others:
+        say(f"peft holds the LoRA factors alone. This run's other parts are not in {out}: {', '.join(others)}.")
+    return out
+
+
 def export_features(source: CacheOrPath, out: str | Path) -> Path:
     """Write VIDEO.npy for each video: float32 [frames, width], at the lengths that the model gave them."""
     cache, out = as_cache(source), Path(out)
     with exclusive(out), progress("Exporting", len(cache.videos)) as advance:
         # A model's splits may share a folder, as dense captioners expect.
-        about = {name: provenance(cache)[name] for name in ("model", "dataset")}
-        _claim(
-            out, about, f"{cache.about['fingerprints']['model']}, {cache.clips.times.shape[1]} frames", overwrite=False
-        )
+        about = {
+            "model": describe_model(cache),
+            "dataset": Path(cache.path or "").stem if cache.library else cache.data.dataset,
+        }
+        _claim(out, about, f"{cache.about.fingerprints['model']}, {cache.clips.times.shape[1]} frames", overwrite=False)
         for video, name in enumerate(cache.videos["id"]):
             rows = cache.clips.of_video(video)
             features = cache.clips.embeddings[rows] * cache.clips.norms[rows, :, None].astype(np.float32)

@@ -1,9 +1,9 @@
 """The HDF5 file. It is written whole and moved into place, so readers need no lock and never see half."""
 
-from collections.abc import Iterable
-from dataclasses import fields, replace
+from collections.abc import Container, Iterable
+from dataclasses import asdict, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import h5py
 import numpy as np
@@ -14,28 +14,24 @@ from ..common.files import atomic
 from ..common.formats import Format
 from ..manifests.event_places import padding_frames
 from ..model.adapter import Adapter
-from .contents import Cache, Clips, Queries
+from .about import about_from_json
+from .contents import Cache, Clips
 
 FORMAT = Format("prvr cache", 1)
 CLIPS_A_COPY = 1024  # a good size for the parts that `write_cache` is given
+GROUPS = {each.name: each.type for each in fields(Cache) if each.name not in ("adapter", "about", "path")}
+ARRAY = "embeddings"  # the name of the one dataset in a group that is a bare array
 
 
 def write_cache(path: Path, cache: Cache, parts: Iterable[Clips], clips: int) -> None:
     """Write `cache` with `clips` clips in place of its own, holding only one of their `parts` at a time."""
-    queries = cache.queries
     # Through a Python file, a full disk is an ordinary OSError.
     with atomic(path) as scratch, scratch.open("w+b") as raw, h5py.File(raw, "w") as file:
-        file.attrs["prvr"] = FORMAT.dumps(cache.about)
+        file.attrs["prvr"] = FORMAT.dumps(asdict(cache.about))
         file["model/adapter"] = np.frombuffer(cache.adapter.dumps(), np.uint8)
-        _write_table(file.create_group("videos"), cache.videos)
-        if len(queries.table):
-            _write_table(file.create_group("queries"), queries.table)
-            file["queries/windows"], file["queries/embeddings"] = queries.windows, queries.embeddings
-        file["bank/embeddings"] = cache.bank.astype(np.float16)
-        if queries.false_embeddings is not None:
-            file["queries/false_embeddings"] = queries.false_embeddings
-        if cache.events is not None:
-            _write_table(file.create_group("events"), cache.events)
+        for name in GROUPS:
+            if name != "clips" and (value := getattr(cache, name)) is not None and len(getattr(value, "table", [0])):
+                _write_group(file.create_group(name), value)
         start = 0
         for part in parts:
             for name, array in part.arrays().items():
@@ -52,19 +48,10 @@ def open_cache(path: str | Path) -> Cache:
         raise UserError(f"There is no cache at {path}. Make one with prvr-cache build, or prvr-search index.")
     try:
         file: Any = _open_to_read(path)
-        about = FORMAT.loads(file.attrs.get("prvr", ""), path)
-        clips = {each.name: file["clips"][each.name] for each in fields(Clips) if each.name in file["clips"]}
-        cache = Cache(
-            Adapter.loads(file["model/adapter"][:].tobytes(), path),
-            _read_table(file["videos"]),
-            Clips(**{name: data if data.dtype == np.float16 else data[:] for name, data in clips.items()}),
-            _read_queries(file["queries"]) if "queries" in file else Queries.none(),
-            file["bank/embeddings"][:],
-            about,
-            _read_table(file["events"]) if "events" in file else None,
-            path,
-        )
-        return _with_padding_marked(cache)
+        about = about_from_json(FORMAT.loads(file.attrs.get("prvr", ""), path))
+        groups = {name: _read_group(file[name], kind) for name, kind in GROUPS.items() if name in file}
+        adapter = Adapter.loads(file["model/adapter"][:].tobytes(), path)
+        return _with_padding_marked(Cache(adapter, **groups, about=about, path=path))
     except (OSError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged or is not a prvr cache ({error}). Move it away, and build again.") from None
 
@@ -79,16 +66,34 @@ def _open_to_read(path: Path) -> h5py.File:
 
 def _with_padding_marked(cache: Cache) -> Cache:
     """Version 0.1.0 did not store it."""
-    clips, slots = cache.clips, cache.about.get("event_slots")
+    clips, slots = cache.clips, not cache.library and cache.data.event_slots
     if clips.padding is not None or not slots:
         return cache
     padding = padding_frames(cache.queries.video, clips.video, slots, clips.times.shape[1])
     return replace(cache, clips=replace(clips, padding=padding)) if padding.any() else cache
 
 
-def _read_queries(group: Any) -> Queries:
-    false_embeddings = group["false_embeddings"][:] if "false_embeddings" in group else None
-    return Queries(_read_table(group), group["windows"][:], group["embeddings"][:], false_embeddings)
+def _write_group(group: h5py.Group, value: Any) -> None:
+    if isinstance(value, pd.DataFrame):
+        _write_table(group, value)
+    elif isinstance(value, np.ndarray):
+        group[ARRAY] = value.astype(np.float16)
+    else:
+        for name, member in ((each.name, getattr(value, each.name)) for each in fields(value)):
+            if isinstance(member, pd.DataFrame):
+                _write_table(group, member)
+            elif member is not None:
+                group[name] = member
+
+
+def _read_group(group: Any, kind: Any) -> Any:
+    """In a dataclass, arrays of float16 are the large ones, and stay on disk."""
+    kind = next(iter(get_args(kind)), kind)  # of `Kind | None`
+    if kind in (pd.DataFrame, np.ndarray):
+        return _read_table(group) if kind is pd.DataFrame else group[ARRAY][:]
+    stored = {each.name: group[each.name] for each in fields(kind) if each.name in group}
+    tables = {each.name: _read_table(group, stored) for each in fields(kind) if each.type is pd.DataFrame}
+    return kind(**tables, **{name: data if data.dtype == np.float16 else data[:] for name, data in stored.items()})
 
 
 def _write_table(group: h5py.Group, table: pd.DataFrame) -> None:
@@ -99,6 +104,6 @@ def _write_table(group: h5py.Group, table: pd.DataFrame) -> None:
             group.create_dataset(name, data=column.fillna("").to_numpy(object), dtype=h5py.string_dtype())
 
 
-def _read_table(group: h5py.Group) -> pd.DataFrame:
-    columns = {name: data for name, data in group.items() if getattr(data, "ndim", None) == 1}
+def _read_table(group: h5py.Group, others: Container[str] = ()) -> pd.DataFrame:
+    columns = {name: data for name, data in group.items() if getattr(data, "ndim", None) == 1 and name not in others}
     return pd.DataFrame({name: data.asstr()[:] if data.dtype == object else data[:] for name, data in columns.items()})

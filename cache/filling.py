@@ -8,9 +8,9 @@ import numpy as np
 
 from ..common.console import progress, say
 from ..common.formats import digest
+from ..dataset.folder import Split
 from ..model.clip import VideoCLIP
 from ..model.runtime import pick_runtime
-from ..prep.dataset import Split
 from .cluster import encode_on_cluster
 from .contents import Cache, Clips
 from .encode import cache_of, clip_batches, encode_clips, with_places
@@ -34,24 +34,24 @@ def fill_cache(
     prints["clips"] = digest(prints["model"], prints["frames"], model.weights, runtime.precision)
 
     if old and (
-        source.model_changes(old) or (old.adapter.weights, old.about["precision"]) != (model.weights, runtime.precision)
+        source.model_changes(old) or (old.adapter.weights, old.about.precision) != (model.weights, runtime.precision)
     ):
         old = None
     parts = Parts(path)
     clips = _clips(model, source, old, parts, prints["clips"], ray, device)
     cache = cache_of(model, split, source.adapter, source.bank)
-    if old and not source.bank_is_its_own and old.about["split"] == split.name:
+    if old and not source.bank_is_its_own and old.data.split == split.name:
         cache = replace(cache, bank=old.bank)
-        prints |= {"bank": bank} if (bank := old.about["fingerprints"].get("bank")) else {}
-    if cut := cache.about["queries_cut"]:
-        say(f"{cut:,} queries are longer than {model.spec.max_tokens} tokens, and were cut.")
-    write_cache(path, replace(cache, about=cache.about | about), clips, len(split.clips))
+        prints |= {"bank": bank} if (bank := old.about.fingerprints.get("bank")) else {}
+    if cut := cache.data.queries_cut:
+        say(f"{cut:,} queries are longer than {model.max_tokens} tokens, and were cut.")
+    write_cache(path, replace(cache, about=replace(cache.data, **about)), clips, len(split.clips))
     parts.clear()
 
 
 def _rows_in(old: Cache | None, split: Split) -> np.ndarray:
     """For each of the split's clips, its row in the old cache, or -1."""
-    if old and old.about["fingerprints"]["frames"] == split.fingerprints()["frames"]:
+    if old and old.about.fingerprints["frames"] == split.fingerprints()["frames"]:
         return np.arange(len(split.clips))
     rows = {}
     if old and old.clips.crc32 is not None:

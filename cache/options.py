@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from ..common.cli import taking
+from ..common.errors import UserError
+from ..common.user_code import import_class
 
 if TYPE_CHECKING:
     from .contents import Cache
@@ -18,7 +20,19 @@ Precision = Annotated[str | None, Option(help="fp32, bf16 or fp16. [default: the
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
+def own_code(
+    recipes: Annotated[
+        list[str] | None, Option("--recipe", metavar="FILE.py:CLASS", help="Import the method that a run needs.")
+    ] = None,
+) -> None:
+    for reference in recipes or []:
+        if import_class(reference) is None:
+            raise UserError(f"No method '{reference}' is installed. Give --recipe as FILE.py:CLASS.")
+
+
+@taking(own_code)
 def cache_options(
+    _: None,
     cache: CachePath = Path("feats.h5"),
     run: Run = None,
     shards: Annotated[
@@ -33,7 +47,7 @@ def cache_options(
         str | None, Option(metavar="ADDRESS", help="Encode on a Ray cluster: auto, local or HOST:PORT.")
     ] = None,
 ) -> dict[str, Any]:
-    return dict(locals())
+    return {name: value for name, value in locals().items() if name != "_"}
 
 
 @taking(cache_options)

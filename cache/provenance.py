@@ -5,16 +5,16 @@ from pathlib import Path
 from ..common.errors import UserError
 from ..common.files import follow, through_link
 from ..common.formats import Json, differences
+from ..dataset.folder import INFO, Dataset, Split, coverage
 from ..model.adapter import Adapter
 from ..model.identity import has_weights_of
-from ..model.run import load_adapter
-from ..prep.dataset import INFO, Dataset, Split, coverage
+from ..model.run_folder import load_adapter
 from .contents import Cache
 
 
 def linked(cache: Cache, name: str) -> Path | str | None:
     """The "run" or "shards" that a cache was made from, which may be gone."""
-    ways = cache.about.get(name)
+    ways = getattr(cache.about, name, None)
     return follow(ways, through_link(cache.path).parent) if ways and cache.path else None
 
 
@@ -35,14 +35,16 @@ def split_now(cache: Cache) -> Split | None:
     """The split that the cache was made from as it is today, if its shards are on this machine."""
     shards = linked(cache, "shards")
     at_hand = isinstance(shards, Path) and (shards / INFO).exists()
-    return Dataset(shards).split(cache.about["split"]) if shards and at_hand else None
+    return Dataset(shards).split(cache.data.split) if shards and at_hand else None
 
 
 def data_changes(cache: Cache, split: Split) -> list[str]:
     described = {name: value for name, value in split.describe().items() if name != "dataset"}
-    stored = cache.about["fingerprints"]
+    stored = cache.about.fingerprints
     changed = [name for name, value in split.fingerprints().items() if stored.get(name) != value]
-    return differences(cache.about, described) + [f"{name}: not as in {split.dataset.folder} now" for name in changed]
+    return differences(vars(cache.data), described) + [
+        f"{name}: not as in {split.dataset.folder} now" for name in changed
+    ]
 
 
 def staleness(cache: Cache) -> str | None:
@@ -68,6 +70,11 @@ def describe_model(cache: Cache) -> str:
     if current and current.fingerprint() != cache.adapter.fingerprint():
         now = f"moved on to epoch {current.epoch}" if current.epoch else "changed"
         return f"{name} (the run has {now}; --overwrite catches up)"
+    if method := cache.adapter.spec.method:
+        from ..model.own_method import code_has_changed  # needs torch
+
+        if code_has_changed(method):
+            return f"{name} (the code of {method.name} has changed since it was trained)"
     if not has_weights_of(cache.adapter.spec.backbone, cache.adapter):
         return f"{name} (its backbone's folder has other weights now{'' if run else '; --overwrite catches up'})"
     return name
@@ -75,17 +82,22 @@ def describe_model(cache: Cache) -> str:
 
 def caveats(cache: Cache) -> list[str]:
     """What a reader must know before trusting a figure of this cache."""
-    about, origin, notes = cache.about, cache.adapter.origin, [staleness(cache)]
-    if seen := about.get("trained_on_videos"):
+    about, origin, notes = cache.data, cache.adapter.origin, [staleness(cache)]
+    if seen := about.trained_on_videos:
         notes.append(f"The model was trained on {seen:,} of these videos.")
-    elif about.get("trained_on_videos", 0) is None:
+    elif about.trained_on_videos is None:
         notes.append("This run does not record its training videos, so it may have been trained on some of these.")
-    if origin.get("picked_on") == about["dataset"] and about["split"] == "val":
+    if origin.get("picked_on") == about.dataset and about.split == "val":
         notes.append("The epoch was picked on this split, so other videos will score a little lower.")
     return list(filter(None, notes))
 
 
 def provenance(cache: Cache) -> Json:
     """What every result says of itself."""
-    described = {name: cache.about[name] for name in ("dataset", "split", "protocol")}
-    return {"model": describe_model(cache), **described, "coverage": coverage(cache.about), "notes": caveats(cache)}
+    described = {name: getattr(cache.data, name) for name in ("dataset", "split", "protocol")}
+    return {
+        "model": describe_model(cache),
+        **described,
+        "coverage": coverage(cache.data.described()),
+        "notes": caveats(cache),
+    }

@@ -6,11 +6,12 @@ from pathlib import Path
 from ..common.errors import UserError
 from ..common.files import link, through_link
 from ..common.formats import Json, digest
+from ..dataset.folder import Dataset, Split
+from ..manifests.benchmarks import stored_benchmark
 from ..model.adapter import Adapter
 from ..model.identity import model_fingerprint, moved_to, plain_adapter, same_model
-from ..model.run import load_adapter, read_run, shards_of
-from ..prep.dataset import Dataset, Split
-from ..prep.fingerprints import among
+from ..model.run_folder import load_adapter, read_run, shards_of
+from ..video.fingerprints import among
 from .contents import Cache
 from .provenance import data_changes, describe_model, name_model
 
@@ -26,24 +27,17 @@ class Source:
     bank_is_its_own: bool  # false while the shards that the run trained on are not at hand
 
     def about(self, cache: Path) -> Json:
-        """What a cache at this path records of its source."""
-        fingerprints, home = (
+        """The fields of `SplitAbout` that say what a cache at this path was made from."""
+        prints, home = (
             {"model": model_fingerprint(self.adapter), **self.split.fingerprints()},
             through_link(cache).parent,
         )
-        trained, benchmark = _trained_videos(self.adapter, self.run), self.split.dataset.benchmark
+        trained, benchmark = _trained_videos(self.adapter, self.run), self.split.dataset.benchmark.name
         return {
-            **self.split.describe(),
             "run": link(self.run, home) if self.run else None,
             "shards": link(self.split.dataset.folder, home),
-            "fingerprints": fingerprints | ({"bank": digest(self.bank)} if self.bank else {}),
-            "trained_on_videos": None
-            if trained is None
-            else sum(among(self.split.contents, trained))
-            if trained
-            else 0,
-            "overlap_is_published": bool(benchmark.splits)
-            and self.adapter.origin.get("benchmarks") in (None, [benchmark.name]),
+            "fingerprints": prints | ({"bank": digest(self.bank)} if self.bank else {}),
+            **overlap(self.adapter, trained, self.split.contents if trained else [], benchmark),
         }
 
     def model_changes(self, cache: Cache) -> list[str]:
@@ -52,7 +46,7 @@ class Source:
         return [f"model: {describe_model(cache)} there; {name_model(self.adapter, self.run)} now"]
 
     def data_changes(self, cache: Cache) -> list[str]:
-        bank = self.bank_is_its_own and cache.about["fingerprints"].get("bank", digest([])) != digest(self.bank)
+        bank = self.bank_is_its_own and cache.about.fingerprints.get("bank", digest([])) != digest(self.bank)
         return data_changes(cache, self.split) + ["the training queries are not as they were"] * bank
 
 
@@ -75,6 +69,15 @@ def source_of(adapter: Adapter, run: Path | None, shards: Path | str | None, spl
     data = dataset.split(split)
     bank = _bank(Dataset(trained_on) if trained_on else dataset, data)
     return Source(adapter, data, run, bank, bank_is_its_own=bool(trained_on or not adapter.origin))
+
+
+def overlap(adapter: Adapter, trained: list[str] | None, contents: list[str] | None, benchmark: str) -> Json:
+    """How many of the videos with these `contents` are among the `trained`, and whether their benchmark has it so."""
+    published = bool(stored_benchmark({"benchmark": benchmark}).splits)
+    return {
+        "trained_on_videos": None if trained is None or contents is None else sum(among(contents, trained)),
+        "overlap_is_published": published and adapter.origin.get("benchmarks") in (None, [benchmark]),
+    }
 
 
 def _bank(trained_on: Dataset, evaluated: Split) -> list[str]:

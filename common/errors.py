@@ -11,6 +11,10 @@ class Damaged(UserError):
     """A stored file cannot be read. The command that made it may be able to make it again."""
 
 
+class Unreadable(Exception):
+    """One of many inputs cannot be used, which costs only itself. The message is the cause, without its name."""
+
+
 def listing(items: Iterable[object], limit: int = 10) -> str:
     """Indented lines for a message, cut short when there are many."""
     lines = [f"  {item}" for item in items]

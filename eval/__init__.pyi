@@ -6,7 +6,7 @@ from .export import export_ranking as export_ranking
 from .frames import grounding as grounding
 from .frames import purity as purity
 from .gallery import Gallery as Gallery
-from .page import report as report
+from .pages.report import report as report
 from .situation_head import situations as situations
 from .spans import find_moments as find_moments
 from .spans import moments as moments

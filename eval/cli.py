@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-from ..cache.options import AsJson, Device, named_cache
+from ..cache.options import AsJson, Device, named_cache, own_code
 from ..common.cli import new_app, run, taking
 from ..common.console import say, show
 from ..common.errors import UserError
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 app = new_app("Score and analyse a cache, building it first if need be.")
 
 
-Rerank = Annotated[Literal["bank"] | None, Option(help="Hold back videos that match any training query.")]
+Rerank = Annotated[Literal["bank"] | None, Option(help="Hold back frames that match any sentence.")]
 Plot = Annotated[Path | None, Option(help="Draw it into this .png, .svg or .pdf file.")]
 
 
@@ -30,7 +30,7 @@ def scoring_options(
     threshold: Annotated[float | None, Option(help="Weigh the frames above this cosine instead.")] = None,
     best_frame: Annotated[bool, Option("--best-frame", help="The same as --top-k 1.")] = False,
     pooling: Annotated[
-        Literal["affinity", "mean", "contextualizer"] | None, Option(help="[default: the dataset's]")
+        Literal["affinity", "mean", "windows", "contextualizer"] | None, Option(help="[default: the dataset's]")
     ] = None,
     rerank: Rerank = None,
     device: Device = None,
@@ -100,7 +100,7 @@ def frames(gallery: "Gallery", plot: Plot = None, as_json: AsJson = False) -> No
 
     result = purity(gallery)
     if plot:
-        from .plots import purity_figure, save_figure
+        from .pages.plots import purity_figure, save_figure
 
         save_figure(purity_figure(result), plot)
         say(f"Drew {plot}.")
@@ -117,7 +117,7 @@ def transitions(
 ) -> None:
     """How alike neighbouring frames are, and how much of that is tied to their position."""
     from .dynamics import transition_curves, transitions
-    from .plots import save_figure, transitions_figure
+    from .pages.plots import save_figure, transitions_figure
 
     result = transitions(gallery)
     save_figure(transitions_figure(gallery.cache, transition_curves(gallery), videos), plot)
@@ -169,7 +169,7 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """One HTML file with the tables, the plots, and the best and worst queries."""
-    from .page import report
+    from .pages.report import report
 
     _report_files(gallery, [report(gallery, out)], as_json)
 
@@ -218,9 +218,10 @@ def situations(
 
 
 @app.command(no_args_is_help=True)
-@taking(scoring_options)
+@taking(scoring_options, own_code)
 def compare(
     scoring: Json,
+    _: None,
     caches: Annotated[list[str], Argument(help="A.h5 B.h5 ..., or NAME=A.h5 to name and group them.")],
     style: Annotated[Literal["terminal", "markdown", "latex"], Option("--format")] = "terminal",
     as_json: AsJson = False,

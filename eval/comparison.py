@@ -81,7 +81,7 @@ def group_caches(caches: Sequence[CacheOrPath]) -> Models:
         label = name or _label(cache)
         # The same seed on the same gallery is no second sample of one model: it is another model.
         if not name and _sample(cache) in map(_sample, models[label]):
-            _refuse_repeats([*models[label], cache], lambda each: digest(_model(each), each.about.get("precision")))
+            _refuse_repeats([*models[label], cache], lambda each: digest(_model(each), each.about.precision))
             label = f"{label} ({cache.path})"
         models[label].append(cache)
     frames = {each.clips.times.shape[1] for seeds in models.values() for each in seeds}
@@ -96,7 +96,7 @@ def _label(cache: Cache) -> str:
     if not origin:
         return provenance(cache)["model"]
     words = [f"{name}={value}".replace(" ", "") for name, value in origin["changes"].items()]
-    words += [f"trained on {origin['dataset']}"] * (origin["dataset"] != cache.about["dataset"])
+    words += [f"trained on {origin['dataset']}"] * (origin["dataset"] != cache.data.dataset)
     return " ".join([origin["recipe"], *words])
 
 

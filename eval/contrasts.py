@@ -10,7 +10,8 @@ from ..cache.events import event_frames, places_in
 from ..common.errors import UserError
 from ..common.formats import Json
 from .fitness import fit_to_score, unit_vectors
-from .metrics import TIE, retrieval_metrics, trivial_recalls
+from .metrics import retrieval_metrics, trivial_recalls
+from .ranks import first_right
 
 AT_ONCE = 512
 CONTROL = "control"  # VELOCITI's easy test, which its mean leaves out
@@ -27,7 +28,8 @@ def event_retrieval(source: CacheOrPath) -> Json:
     prompts, ranks = _unit(cache.queries.embeddings[np.unique(own, return_index=True)[1]], cache), []
     for start in range(0, len(events), AT_ONCE):
         scores = events[start : start + AT_ONCE] @ prompts.T
-        ranks.append((scores >= np.take_along_axis(scores, own[start : start + AT_ONCE, None], 1) - TIE).sum(1))
+        right = own[start : start + AT_ONCE, None] == np.arange(len(prompts))
+        ranks.append(first_right(torch.from_numpy(scores), torch.from_numpy(right))[1].numpy())
     twinned = _twinned(cache)
     swaps = {"verb_swap": 100 * float(_prefers_true(cache, events)[twinned].mean()) if twinned.any() else None}
     counts = {"events": len(events), "prompts": len(prompts), "trivial": trivial_recalls(len(prompts))}

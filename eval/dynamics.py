@@ -11,7 +11,7 @@ def transition_curves(gallery: Gallery) -> np.ndarray:
     """[C,T-1] cosines, and NaN for padding."""
     if min(gallery.cache.clips.times.shape[0], gallery.cache.clips.times.shape[1] - 1) < 2:
         raise UserError(f"{gallery.cache.path} is too small: transitions take two clips of three frames or more.")
-    pairs = ((block.frames[:, 1:] * block.frames[:, :-1]).sum(-1) for block in gallery.blocks())
+    pairs = ((block.stored.frames[:, 1:] * block.stored.frames[:, :-1]).sum(-1) for block in gallery.blocks())
     return np.where(gallery.cache.clips.real()[:, 1:], np.concatenate([each.cpu().numpy() for each in pairs]), np.nan)
 
 

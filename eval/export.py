@@ -11,7 +11,7 @@ import torch
 from ..common.errors import UserError
 from ..common.files import write_result
 from .gallery import Gallery, Scored, as_gallery
-from .metrics import TIE
+from .ranks import TIE
 
 CSV_HEADER = "query_id,query,rank,video_id,score,relevant"
 
@@ -22,7 +22,7 @@ def top_videos(gallery: Gallery, count: int) -> tuple[np.ndarray, np.ndarray]:
     scores, videos = gallery.queries[:, :0], own[:, :0]
     for block in gallery.blocks():
         here = torch.arange(block.videos.start, block.videos.stop, device=gallery.device).expand(len(own), -1)
-        new = gallery.video_scores(block, gallery.queries, [gallery.scoring])[0] - TIE * (here == own)
+        new = gallery.video_scores(block, gallery.queries, [gallery.scorer])[0] - TIE * (here == own)
         scores, videos = torch.cat([scores, new], 1), torch.cat([videos, here], 1)
         scores, order = scores.topk(min(count, scores.shape[1]))
         videos = videos.gather(1, order)

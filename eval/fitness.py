@@ -11,11 +11,11 @@ from ..common.errors import UserError
 
 def fit_to_score(source: CacheOrPath) -> Cache:
     cache = as_cache(source)
-    about = cache.about
-    if (seen := about.get("trained_on_videos")) and about["split"] != "train" and not about["overlap_is_published"]:
+    about = cache.data
+    if (seen := about.trained_on_videos) and about.split != "train" and not about.overlap_is_published:
         raise UserError(
             f"{name_model(cache.adapter, run_of(cache))} was trained on {seen:,} of the {len(cache.videos):,} videos "
-            f"in {cache.path}, which would inflate its scores. Take them out of {about['dataset']}'s {about['split']} "
+            f"in {cache.path}, which would inflate its scores. Take them out of {about.dataset}'s {about.split} "
             "split, or train again without them."
         )
     if stale := staleness(cache):

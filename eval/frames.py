@@ -11,7 +11,8 @@ from ..cache.contents import Cache
 from ..common.errors import UserError
 from ..common.formats import Json
 from .gallery import Gallery, Scored, as_gallery
-from .metrics import TIE, inside, recalls
+from .metrics import inside, recalls
+from .ranks import first_right, reaching
 
 WITHIN_VIDEO_KS = (1, 5)
 SCORES_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 26}
@@ -31,8 +32,7 @@ def own_curves(gallery: Gallery) -> Iterator[Curves]:
     video = gallery.cache.queries.video
     for block in gallery.blocks():
         held = block.holds(video)
-        scores = gallery.frame_scores(block, gallery.queries[held]).cpu().numpy()
-        scores = scores.reshape(len(held), *block.frames.shape[:2])
+        scores = gallery.frame_scores(block, gallery.queries[held]).permute(2, 0, 1).cpu().numpy()
         for each in np.unique(video[held]):
             mine, clips = video[held] == each, gallery.cache.clips.of_video(each)
             start, stop = clips.start - block.clips.start, clips.stop - block.clips.start
@@ -44,27 +44,29 @@ def own_curves(gallery: Gallery) -> Iterator[Curves]:
 def over_rivals(gallery: Gallery, reduce: Callable[[Tensor, slice], Tensor], combine: Callable, start: float) -> Tensor:
     """For each query, fold the frame scores of all other videos into one number.
 
-    `reduce` turns some queries' scores [Q,C,T] into [Q,C]. `combine` is torch.sum or torch.amax, and `start` its zero.
+    `reduce` turns some queries' scores [C,T,Q] into [C,Q]. `combine` is torch.sum or torch.amax, and `start` its zero.
     """
     video = torch.tensor(gallery.cache.queries.video, device=gallery.device)
     folded = torch.full(video.shape, start, dtype=torch.float64, device=gallery.device)
     for block in gallery.blocks():
-        size = max(1, SCORES_AT_ONCE[gallery.device.type] // block.frames[..., 0].numel())
+        size = max(1, SCORES_AT_ONCE[gallery.device.type] // block.stored.frames[..., 0].numel())
         for first in range(0, len(video), size):
             rows = slice(first, first + size)
-            scores = gallery.frame_scores(block, gallery.queries[rows]).unflatten(1, block.frames.shape[:2])
+            scores = gallery.frame_scores(block, gallery.queries[rows])
             own = block.clip_video + block.videos.start == video[rows, None]
-            folded[rows] = combine(torch.column_stack([folded[rows], reduce(scores, rows).masked_fill(own, start)]), 1)
+            folded[rows] = combine(
+                torch.column_stack([folded[rows], reduce(scores, rows).T.masked_fill(own, start)]), 1
+            )
     return folded.cpu()
 
 
 def purity(source: Scored) -> Json:
     """For each k, the percentage of queries whose k best frames of the corpus all belong to their video."""
     gallery = as_gallery(source)
-    rival = over_rivals(gallery, lambda scores, rows: scores.amax(2), torch.amax, -torch.inf).numpy()
+    rival = over_rivals(gallery, lambda scores, rows: scores.amax(1), torch.amax, -torch.inf)
     ahead = np.zeros(len(rival))
     for curves in own_curves(gallery):
-        ahead[curves.rows] = (curves.scores - TIE > rival[curves.rows, None]).sum(1)
+        ahead[curves.rows] = (~reaching(rival[curves.rows, None], torch.from_numpy(curves.scores))).sum(1)
     ks = range(1, gallery.cache.clips.times.shape[1] + 1)
     return {"purity": {str(k): 100 * float(np.mean(ahead >= k)) for k in ks}, "queries": len(ahead)}
 
@@ -75,12 +77,12 @@ def grounding_ranks(gallery: Gallery) -> tuple[np.ndarray, np.ndarray]:
     best_right, within = np.empty((2, len(queries.video)))
     for curves in own_curves(gallery):
         right = inside(curves.times, curves.span[1], queries.windows[curves.rows])
-        best = best_right[curves.rows] = np.where(right, curves.scores, -np.inf).max(1)
-        rivals = (~right & (curves.scores >= best[:, None] - TIE)).sum(1)
-        within[curves.rows] = np.where(right.any(1), 1 + rivals, np.inf)
-    bar = torch.tensor(best_right - TIE, dtype=torch.float32, device=gallery.device)
-    reaching = over_rivals(gallery, lambda scores, rows: scores.ge_(bar[rows, None, None]).sum(2), torch.sum, 0)
-    return within + reaching.numpy(), within
+        best_right[curves.rows], within[curves.rows] = first_right(*map(torch.from_numpy, (curves.scores, right)))
+    bar = torch.tensor(best_right, dtype=torch.float32, device=gallery.device)
+    rivals = over_rivals(
+        gallery, lambda scores, rows: reaching(scores, bar[rows]).sum(1, dtype=torch.int16), torch.sum, 0
+    )
+    return within + rivals.numpy(), within
 
 
 def grounding(source: Scored) -> Json:

@@ -7,10 +7,6 @@ import numpy as np
 RETRIEVAL_KS = (1, 5, 10, 100)
 HIT_NAMES = (*(f"R@{k}" for k in RETRIEVAL_KS), "SumR")
 
-# Scores this close are tied, and a tie counts against the query. Two matrix products of other shapes round
-# one score differently by about 1e-7, which must not decide between two copies of a video.
-TIE = 1e-6
-
 
 def recalls(ranks: np.ndarray, ks: Iterable[int] = RETRIEVAL_KS) -> dict[str, float]:
     """The percentage of ranks up to each K."""

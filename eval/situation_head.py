@@ -23,13 +23,13 @@ from .role_metrics import Prediction, role_metrics, verb_metrics
 CLIPS_A_BATCH = 64
 
 
-class Situations:
+class EventFeatures:
     """A cache's events, as a head takes them. Without a contextualizer, an event's token is its mean frame."""
 
     def __init__(self, cache: Cache) -> None:
         self.cache, self.told = cache, annotations(cache)
         self.clip, self.slot = places_in(cache)
-        self.present = present_events(self.clip, self.slot, cache.about["event_slots"])
+        self.present = present_events(self.clip, self.slot, cache.data.event_slots or 1)
         frames = event_frames(cache)
         frames = frames * cache.clips.norms.reshape(*frames.shape[:3], 1).astype(np.float16)
         tokens = frames.mean(2) if cache.clips.event_tokens is None else cache.clips.event_tokens[:]
@@ -70,8 +70,8 @@ class Situations:
 def situations(cache: CacheOrPath, head: str | Path, out: str | Path | None = None, device: str | None = None) -> Json:
     """Score a head, and with `out` write each event's predicted verbs and roles as JSON lines."""
     cache = fit_to_score(cache)
-    data, (model, header) = Situations(cache), load_head(Path(head))
-    if (header["features"], header["shape"]) != (cache.about["fingerprints"]["model"], data.shape):
+    data, (model, header) = EventFeatures(cache), load_head(Path(head))
+    if (header["features"], header["shape"]) != (cache.about.fingerprints["model"], data.shape):
         raise UserError(
             f"{head} was trained on {header['shape'][1]} frames an event of {header['features_of']}, and {cache.path} "
             f"has {data.shape[1]} of {describe_model(cache)}. Build the cache with the head's model."

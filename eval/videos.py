@@ -7,11 +7,13 @@ import numpy as np
 import torch
 
 from ..common.formats import Json
+from ..model.scorers import built_in_scorer
 from ..model.spec import Scoring
 from .bootstrap import interval, resampled_means
 from .gallery import Gallery, Scored, as_gallery
 from .grid import TEMPERATURES, THRESHOLDS, TOP_KS
-from .metrics import HIT_NAMES, TIE, covered_seconds, hits, retrieval_metrics, trivial_recalls
+from .metrics import HIT_NAMES, covered_seconds, hits, retrieval_metrics, trivial_recalls
+from .ranks import first_right
 
 SHARE_EDGES = (0, 10, 20, 40, 100)  # percent
 
@@ -25,7 +27,7 @@ def retrieval(source: Scored, intervals: bool = True) -> Json:
         "queries": len(ranks),
         "trivial": trivial_recalls(videos),
     }
-    if gallery.cache.about.get("pooling"):  # on trimmed clips, the protocols report both directions
+    if gallery.cache.data.pooling:  # on trimmed clips, the protocols report both directions
         trivial = trivial_recalls(len(ranks))
         result["video_to_text"] = retrieval_metrics(query_ranks(gallery)) | {"trivial": trivial}
     if intervals:
@@ -37,10 +39,9 @@ def query_ranks(gallery: Gallery) -> np.ndarray:
     """[V]. Where each video's best own query ranks among all queries."""
     video, ranks = torch.tensor(gallery.cache.queries.video, device=gallery.device)[:, None], []
     for block in gallery.blocks():
-        scores = gallery.video_scores(block, gallery.queries, [gallery.scoring])[0]
+        scores = gallery.video_scores(block, gallery.queries, [gallery.scorer])[0]
         own = video == torch.arange(block.videos.start, block.videos.stop, device=gallery.device)
-        best = scores.masked_fill(~own, -torch.inf).amax(0)
-        ranks.append(1 + (~own & (scores >= best - TIE)).sum(0))
+        ranks.append(first_right(scores.T, own.T)[1])
     return torch.cat(ranks).cpu().numpy()
 
 
@@ -50,7 +51,7 @@ def sweep(source: Scored) -> Json:
     ks = [k for k in TOP_KS if 1 < k <= gallery.cache.clips.times.shape[1]]
     scorings = [Scoring(1), *(Scoring(k, temperature) for k in ks for temperature in TEMPERATURES)]
     scorings += [Scoring(1, gallery.scoring.temperature, threshold) for threshold in THRESHOLDS]
-    cells = zip(scorings, gallery.ranks_under(scorings))
+    cells = zip(scorings, gallery.ranks_under(list(map(built_in_scorer, scorings))))
     return {"cells": [asdict(scoring) | retrieval_metrics(ranks) for scoring, ranks in cells]}
 
 

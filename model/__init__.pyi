@@ -3,7 +3,8 @@ from .clip import VideoCLIP as VideoCLIP
 from .losses import Embedded as Embedded
 from .losses import ita_loss as ita_loss
 from .losses import retrieval_losses as retrieval_losses
-from .run import load_adapter as load_adapter
+from .method import Method as Method
+from .run_folder import load_adapter as load_adapter
 from .runtime import pick_runtime as pick_runtime
 from .scores import affinity_scores as affinity_scores
 from .spec import ModelSpec as ModelSpec

@@ -13,10 +13,11 @@ from ..common.errors import UserError
 from ..common.files import read_text
 from ..common.settings import checked
 from ..manifests.readers import parse_json
-from .adapter import Adapter, Tensors
-from .backbone import resolve_backbone
+from .adapter import Adapter
+from .encoders.backbone import resolve_backbone
 from .folders import files_fingerprint
 from .spec import DEFAULT_BACKBONE, ModelSpec
+from .tensors import Tensors
 
 RENAMES = {
     r"clip\.visual\.transformer\.resblocks\.(\d+)\.attn\.(lora_[AB])": r"image.blocks.\1.qkv.\2.weight",

@@ -12,15 +12,17 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..common.errors import UserError
-from .adapter import Tensors
-from .attention import GroupedAttention
-from .backbone import resolve_backbone
 from .contextualizer import Contextualizer
-from .lora import ADAPTER, add_lora
-from .merge import backbone_under
+from .encoders.attention import GroupedAttention
+from .encoders.backbone import resolve_backbone
+from .encoders.fast import ImageTower, TextTower
+from .encoders.lora import ADAPTER, add_lora
+from .merge import BASE, backbone_under
+from .method import through_frames, through_queries
+from .own_method import PREFIX, new_method
 from .runtime import Runtime
 from .spec import ModelSpec
-from .towers import ImageTower, TextTower
+from .tensors import Tensors
 
 shared_tokenizer = cache(open_clip.SimpleTokenizer)
 
@@ -38,6 +40,7 @@ class VideoCLIP(nn.Module):
         self.logit_scale: float = clip.logit_scale.exp().item()
         self.image, self.text = ImageTower(clip.visual), TextTower(clip)
         self.width: int = self.image.head.projection.out_features
+        self.max_tokens = min(spec.max_tokens, len(self.text.positions))
         self.requires_grad_(False)
 
         if spec.finetune:
@@ -56,6 +59,7 @@ class VideoCLIP(nn.Module):
         self.contextualizer = None
         if spec.contextualizer:
             self.contextualizer = Contextualizer(self.width, spec.contextualizer, spec.event_frames)
+        self.method = new_method(spec)
 
     def _group_last_blocks(self) -> None:
         spec, blocks = self.spec, self.image.blocks
@@ -73,24 +77,45 @@ class VideoCLIP(nn.Module):
         self.runtime = runtime
         return self
 
-    def trained(self) -> dict[str, nn.Parameter]:
+    def trained(self) -> dict[str, Tensor]:
         """The tensors of the adapter, by their names in its file."""
-        return {name.replace(f".{ADAPTER}", ""): p for name, p in self.named_parameters() if p.requires_grad}
+        own: dict[str, Tensor] = {
+            name.replace(f".{ADAPTER}", ""): p for name, p in self.named_parameters() if p.requires_grad
+        }
+        return own | ({} if self.method is None else self.method.state_dict(prefix=PREFIX, keep_vars=True))
+
+    @torch.no_grad()
+    def load(self, tensors: Tensors) -> None:
+        trained, own = self.trained(), {name: x for name, x in tensors.items() if not name.startswith(BASE)}
+        shapes = [{name: tuple(x.shape) for name, x in each.items()} for each in (trained, own)]
+        if misfits := shapes[0].items() ^ shapes[1].items():
+            way = "Restore its method's code" if min(misfits)[0].startswith(PREFIX) else "Check --backbone"
+            raise UserError(f"This adapter does not fit {self.spec.backbone}, at {min(misfits)[0]}. {way}.")
+        for name, tensor in trained.items():
+            tensor.copy_(torch.tensor(own[name]))
 
     def tokenize(self, texts: Sequence[str]) -> tuple[list[list[int]], int]:
         """Token ids without padding, and how many texts had to be cut. The end token always survives."""
         tokenizer = shared_tokenizer()
-        room = min(self.spec.max_tokens, len(self.text.positions)) - 2
+        room = self.max_tokens - 2
         words = [tokenizer.encode(text) for text in texts]
         tokens = [[tokenizer.sot_token_id, *ids[:room], tokenizer.eot_token_id] for ids in words]
         return tokens, sum(len(ids) > room for ids in words)
 
     def encode_text(self, tokens: Sequence[Sequence[int]]) -> Tensor:
         """-> [Q,D], of unit length"""
+        return through_queries(self.method, self.text_features(tokens))
+
+    def encode_frames(self, frames: Tensor | np.ndarray, lengths: np.ndarray | None = None) -> Tensor:
+        """uint8 RGB [C,T,height,width,3] -> [C,T,D], not yet of unit length"""
+        return through_frames(self.method, self.frame_features(frames), lengths)
+
+    def text_features(self, tokens: Sequence[Sequence[int]]) -> Tensor:
+        """As `encode_text`, before a user's method."""
         return F.normalize(self.text(tokens), dim=-1)
 
-    def encode_frames(self, frames: Tensor | np.ndarray) -> Tensor:
-        """uint8 RGB [C,T,224,224,3] -> [C,T,D], not yet of unit length"""
+    def frame_features(self, frames: Tensor | np.ndarray) -> Tensor:
+        """As `encode_frames`, before a user's method."""
         x = self.runtime.run_tower(self.image, torch.as_tensor(frames))
         if self.global_attention is not None:
             x = x + self.global_attention(x, x, x, need_weights=False)[0]

@@ -4,10 +4,10 @@ import os
 import warnings
 from functools import cache
 
-import loky
 import torch
 
 from ..common.console import say
+from ..common.cores import usable_cores
 from ..common.errors import UserError
 
 
@@ -18,7 +18,7 @@ def pick_device(name: str | None = None) -> torch.device:
         raise UserError(f"There is no device '{name}' here. Choose from: {', '.join(['cpu', *gpus])}.")
     if name != "cpu" and (cause := _why_unusable(name)):
         raise UserError(f"{cause} Or pass --device cpu.")
-    torch.set_num_threads(min(torch.get_num_threads(), loky.cpu_count()))  # torch overlooks CPU quotas
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
     return torch.device(name)
 
 

@@ -16,14 +16,20 @@ def folder_of(backbone: str) -> Path | None:
     return Path(backbone.removeprefix(LOCAL)).expanduser().resolve() if backbone.startswith(LOCAL) else None
 
 
+def weight_files(folder: Path) -> list[Path]:
+    """In the order that open_clip prefers them."""
+    files = sorted(
+        (path for path in folder.glob("*") if path.suffix in WEIGHTS),
+        key=lambda path: (WEIGHTS.index(path.suffix), path),
+    )
+    return [path for path in files if path.name.startswith("open_clip")] or files
+
+
 def files_fingerprint(backbone: str) -> str | None:
     """None unless the backbone is a folder that holds weights."""
-    folder = folder_of(backbone)
-    weights = sorted(path for path in folder.glob("*") if path.suffix in WEIGHTS) if folder else []
-    if not (folder and weights):
+    if not ((folder := folder_of(backbone)) and (weights := weight_files(folder))):
         return None
-    chosen = [path for path in weights if path.name.startswith("open_clip")] or weights  # as open_clip prefers them
-    files = [*folder.glob("open_clip_config.json"), *chosen]
+    files = [*folder.glob("open_clip_config.json"), *weights]
     return digest(*(_hash(path, path.stat().st_size, path.stat().st_ctime_ns) for path in files))
 
 

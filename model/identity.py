@@ -15,7 +15,7 @@ from .spec import DEFAULT_BACKBONE, ModelSpec, plain_clip
 def canonical(backbone: str) -> str:
     if folder := folder_of(backbone):
         return f"{LOCAL}{folder}"
-    from .backbone import resolve_backbone  # imports torch, which reading a cache does without
+    from .encoders.backbone import resolve_backbone  # imports torch, which reading a cache does without
 
     return resolve_backbone(backbone)
 
@@ -61,6 +61,6 @@ def _on_backbone(spec: ModelSpec, backbone: str) -> ModelSpec:
 
 @lru_cache
 def _loaded_fingerprint(backbone: str, files: str) -> str:
-    from .backbone import load_backbone, weights_fingerprint
+    from .encoders.backbone import load_backbone, weights_fingerprint
 
     return weights_fingerprint(load_backbone(backbone))

@@ -4,13 +4,11 @@ import re
 
 import torch
 from open_clip.model import CLIP
-from torch import nn
 
 from ..common.errors import UserError
-from .adapter import Tensors
-from .backbone import load_backbone, weights_fingerprint
-from .block import QUICK_GELU_SLOPE
+from .encoders.backbone import load_backbone, weights_fingerprint
 from .spec import ModelSpec
+from .tensors import Tensors
 
 BASE = "base."  # before the names of the tensors that an adapter sits on
 TOWERS = {"image": "visual.transformer", "text": "transformer"}
@@ -27,7 +25,14 @@ def backbone_under(spec: ModelSpec, tensors: Tensors) -> tuple[CLIP, str]:
     return merged_backbone(spec.base, under)
 
 
+def stock_name(clip: CLIP, tower: str, block: str, layer: str, kind: str) -> str:
+    """What open_clip calls a weight or a bias of one of our blocks."""
+    return f"{TOWERS[tower]}.resblocks.{block}.{LAYERS[layer]}{kind}"
+
+
 def refuse_unless_mergeable(spec: ModelSpec, name: object) -> None:
+    if spec.method:
+        raise UserError(f"{name} has the method {spec.method.name}, which plain CLIP weights cannot hold.")
     if spec.frame_embedding or spec.global_attention or any(size > 1 for size in spec.groups):
         raise UserError(
             f"{name} looks at several frames at once, which plain CLIP weights cannot hold. Use an SRL-CLIP run, or "
@@ -40,16 +45,14 @@ def merged_backbone(spec: ModelSpec, tensors: Tensors) -> tuple[CLIP, str]:
     """As `backbone_under`, with the adapter itself merged in. A contextualizer is left out."""
     clip, fingerprint = backbone_under(spec, tensors)
     weights = clip.state_dict()
-    slope = 1.0 if any(isinstance(module, nn.GELU) for module in clip.modules()) else QUICK_GELU_SLOPE
     for name, tensor in tensors.items():
         found = re.fullmatch(r"(image|text)\.blocks\.(\d+)\.(\w+)\.(?:([qkv])\.)?(lora_B\.)?(weight|bias)", name)
         if not found:
             continue
         tower, block, layer, third, lora, kind = found.groups()
-        target = weights[f"{TOWERS[tower]}.resblocks.{block}.{LAYERS[layer]}{kind}"]
+        target = weights[stock_name(clip, tower, block, layer, kind)]
         target = target.chunk(3)["qkv".index(third)] if third else target
-        unfolded = {("up", "weight"): 1 / slope, ("up", "bias"): 1 / slope, ("down", "weight"): slope}  # see Block
-        value = torch.tensor(tensor) * unfolded.get((layer, kind), 1.0)
+        value = torch.tensor(tensor)
         if lora:
             target += spec.lora_alpha / spec.lora_rank * value @ torch.tensor(tensors[name.replace("_B", "_A")])
         else:

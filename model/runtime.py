@@ -8,13 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 import psutil
 import torch
+import torch.compiler.config
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 from ..common.errors import UserError
 from .device import pick_device
-from .towers import Head, ImageTower
+from .encoders.fast import Head, ImageTower
+from .method import Method
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -40,12 +42,14 @@ class Runtime:
         return PRECISIONS[self.precision]
 
     def place(self, model: torch.nn.Module) -> None:
-        """Move a model here. What is trained, and the heads, stay in fp32."""
-        heads = {p for module in model.modules() if isinstance(module, Head) for p in module.parameters()}
+        """Move a model here. What is trained, the heads and a user's method stay in fp32."""
+        heads = {p for module in model.modules() if isinstance(module, Head | Method) for p in module.parameters()}
         for parameter in model.parameters():
             exact = parameter.requires_grad or parameter in heads
             # Always a copy: one tensor left in the weights' file would keep all of that mapped.
             parameter.data = parameter.data.to(self.device, torch.float32 if exact else self.dtype, copy=True)
+        for buffer in model.buffers():
+            buffer.data = buffer.data if buffer.is_meta else buffer.data.to(self.device)
 
     @property
     def allocate(self) -> Callable[[tuple[int, ...]], np.ndarray] | None:
@@ -111,7 +115,7 @@ class Runtime:
 def compile_tower(tower: ImageTower, compiler: Callable = torch.compile) -> None:
     """Block by block, so that equal blocks share one graph."""
     # Each kind of block has a graph for training and one for encoding.
-    torch._dynamo.config.recompile_limit = 64
+    torch.compiler.config.recompile_limit = 64
     tower.embed = _for_any_batch(compiler(tower.embed))
     for block in tower.blocks:
         block.forward = _for_any_batch(compiler(block.forward))
@@ -136,7 +140,7 @@ def pick_runtime(device: str | None = None, precision: str | None = None) -> Run
         raise UserError(f"There is no precision '{precision}'. Choose from: {', '.join(PRECISIONS)}.")
 
     if chosen.type == "cpu":
-        fastest = "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+        fastest = "bf16" if torch.cpu.get_capabilities().get("avx512_bf16") else "fp32"
         return Runtime(chosen, precision or fastest, min(CPU_ACTIVATION_BYTES, psutil.virtual_memory().available / 2))
     if chosen.index is not None:
         torch.cuda.set_device(chosen)

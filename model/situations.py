@@ -14,8 +14,8 @@ from ..common.errors import UserError
 from ..common.formats import Format, Json
 from ..common.settings import STRICT, checked
 from ..manifests.events import MAX_EVENTS
-from .adapter import load_tensors
-from .run import BEST
+from .run_folder import BEST
+from .tensors import load_tensors
 
 FORMAT = Format("prvr situation head", 1)
 CAPTION_WORDS = 15

@@ -1,7 +1,7 @@
 """What a model is, as plain data. The defaults are ITA's; `plain_clip` turns every addition off."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, with_config
 
@@ -10,6 +10,14 @@ from ..common.settings import STRICT
 
 DEFAULT_BACKBONE = "ViT-B-32"
 
+POOLINGS = {
+    "mean": "mean of the frames",
+    "windows": "best frame, or best mean of 2, 4, 8 or 16 neighbours",
+    "contextualizer": "the contextualizer's video token",
+    "method": "the method's own",
+}
+
+Pooling = Literal["affinity", "mean", "windows", "contextualizer", "method"]
 FrameCount = Annotated[int, Field(ge=1, le=1_000_000)]
 
 
@@ -21,16 +29,28 @@ class Scoring:
     top_k: FrameCount = 4
     temperature: PositiveFloat = 0.05
     threshold: float | None = None  # in place of top_k: the best frame, and all others above this cosine
-    pooling: Literal["affinity", "mean", "contextualizer"] = "affinity"  # the other fields are of the first
+    pooling: Pooling = "affinity"  # the other fields are of this one
 
     def __str__(self) -> str:
         if self.pooling != "affinity":
-            return "mean of the frames" if self.pooling == "mean" else "the contextualizer's video token"
+            return POOLINGS[self.pooling]
         if self.threshold is not None:
             return f"frames above {self.threshold:g}, weighted at temperature {self.temperature:g}"
         if self.top_k == 1:
             return "best frame"
         return f"top {self.top_k} frames, weighted at temperature {self.temperature:g}"
+
+
+@with_config(STRICT)
+@dataclass(frozen=True)
+class MethodSpec:
+    """A user's method. Its file is named only to tell the user what to pass, and is never opened for that."""
+
+    name: str
+    file: str
+    code: str  # a fingerprint
+    settings: dict[str, Any]
+    width: PositiveInt  # of the embeddings that it takes
 
 
 @with_config(STRICT)
@@ -57,6 +77,7 @@ class ModelSpec:
     event_frames: PositiveInt = 4
     scoring: Scoring = field(default_factory=Scoring)
     base: "ModelSpec | None" = None  # an earlier adapter, merged into the backbone and frozen
+    method: MethodSpec | None = None
 
     def __post_init__(self) -> None:
         if not self.lora_layers or ("qkv" in self.lora_layers and set(self.lora_layers) & set("qkv")):

@@ -1,4 +1,4 @@
-"""From annotations and videos to a dataset folder, and from that folder to batches of frames."""
+"""From annotations and videos to a dataset folder."""
 
 import lazy_loader
 

@@ -1,3 +1,3 @@
-from .dataset import Dataset as Dataset
 from .job import prepare as prepare
-from .loader import stream as stream
+from .reading import Dataset as Dataset
+from .reading import stream as stream

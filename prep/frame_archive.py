@@ -11,7 +11,7 @@ from typing import Any
 from zlib_ng import gzip_ng, zlib_ng
 
 from ..common.errors import UserError
-from .frame_folder import FRAME_NAME, HeldFrames
+from ..video.frame_folder import FRAME_NAME, HeldFrames
 
 
 def find_archive(root: Path) -> list[Path]:

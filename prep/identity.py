@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..common.console import progress
 from ..common.files import read_note, write_note
-from .fingerprints import fingerprint, glance, glance_in, is_whole, stamp
+from ..video.fingerprints import fingerprint, glance, glance_in, is_whole, stamp
 
 SAVE_EVERY_SECONDS = 30
 READERS = 8  # on a network disk this is mostly waiting

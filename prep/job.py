@@ -4,23 +4,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ..common.cluster import cluster_runner
 from ..common.console import say
 from ..common.errors import UserError
 from ..common.files import exclusive
+from ..common.workers import local_runner
 from ..manifests.benchmarks import Benchmark, load_benchmark
 from ..manifests.holdout import hold_out
 from ..manifests.manifest import Manifest, build_manifest
 from ..manifests.records import Record
 from ..manifests.splits import metadata_files
 from ..manifests.units import in_seconds
-from . import ksrl
-from .cluster import cluster_runner
-from .cuts import choose_sampling, probe_durations, refuse_if_moments_are_missed, with_frame_rate
+from .label import ksrl
+from .media import get_media
 from .output import Output
 from .pack import pack_dataset
+from .planning import choose_sampling, probe_durations, refuse_if_moments_are_missed, with_frame_rate
 from .records import gather_records, of_splits
-from .sources import get_media
-from .workers import local_runner
 
 RAW_DATA = Path("data")
 

@@ -1,46 +1,79 @@
-"""Find each video's file or folder of frames, in whatever layout it came."""
+"""Get a dataset's videos: use what is on disk, download what is public, explain what is gated."""
 
-import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable
+import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
-from ..common.errors import UserError, listing
-from .videos import is_video, walk
+from rich.filesize import decimal
+
+from ..common.console import agreed, say
+from ..common.errors import UserError
+from ..common.files import exclusive
+from ..manifests.benchmarks import Benchmark
+from ..manifests.manifest import Manifest
+from .fetch.download import download, file_name, remote_size, unpack
+from .fetch.youtube import fetch_clips
+from .finding import find_media
+from .frame_archive import find_archive
+from .output import Output
 
 
-def find_media(root: Path, video_ids: Iterable[str], id_prefix: str = "") -> dict[str, Path]:
-    """Match ids to media. An id may be a name or the end of a path, with or without the extension."""
-    video_ids = list(video_ids)
-    depths = {_spelling(video_id).count("/") for video_id in video_ids}
-    by_name: defaultdict[str, list[Path]] = defaultdict(list)
-    for path in walk(root):
-        *folders, name = path.absolute().parts
-        for last in {name} if path.is_dir() else {name, path.stem}:
-            for depth in depths:
-                by_name[_spelling("/".join([*folders, last][-depth - 1 :]))].append(path)
+@dataclass(frozen=True)
+class Found:
+    root: Path
+    media: dict[str, Path]  # by video id
+    archive: list[Path]  # the parts of an archive of frames, if there is one
+    causes: dict[str, str]  # what is known of why some are missing
 
-    found, names, clashes = {}, {}, []
-    for video_id in video_ids:
-        paths = by_name.get(_spelling(video_id)) or by_name.get(video_id.removeprefix(id_prefix), [])
-        paths = [path for path in paths if path.is_dir() or is_video(path)]
-        exact = [path for path in paths if path == root / video_id and path.is_file()]
-        files = [path for path in paths if path.is_file()]  # a video wins over frames that were taken from it
-        paths = list({path.resolve(): path for path in exact or files or paths}.values())
-        if len(paths) > 1:
-            clashes.append(f"{video_id}: {' and '.join(map(str, paths))}")
-        elif paths:
-            found[video_id] = paths[0]
-            if (other := names.setdefault(paths[0], video_id)) != video_id:
-                raise UserError(f"'{other}' and '{video_id}' both mean {paths[0]}. Use one name in the annotations.")
-    if clashes:
-        raise UserError(
-            f"Several files match one video:\n{listing(clashes)}\n"
-            "Remove one, or write the file's relative path in the annotations."
-        )
+
+def get_media(benchmark: Benchmark, root: Path, manifest: Manifest, output: Output, download: bool, yes: bool) -> Found:
+    ids, packed = list(dict.fromkeys(manifest.videos["video_id"])), {video_id for _, video_id in output.packed}
+    media, causes = find_media(root, ids, benchmark.id_prefix), {}
+    if download and (lacking := [name for name in ids if name not in media and name not in packed]):
+        if benchmark.videos.youtube:
+            causes = fetch_clips(benchmark.videos, lacking, root, yes)
+        if benchmark.videos.youtube or download_videos(benchmark, root, yes, any_found=bool(media or packed)):
+            media = find_media(root, ids, benchmark.id_prefix)
+    found = Found(root, media, find_archive(root), causes)
+    if not (media or found.archive or causes or packed):
+        manifest.show_summary()
+        raise UserError(f"The manifests are in {output.folder}. {where_to_get_videos(benchmark, root)}")
     return found
 
 
-def _spelling(name: str) -> str:
-    # macOS stores accents decomposed, and Windows writes paths with backslashes.
-    return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./").lstrip("/")
+def download_videos(benchmark: Benchmark, folder: Path, yes: bool, any_found: bool) -> bool:
+    """Fetch and unpack public videos if there are none, or finish doing so. Say whether anything was done."""
+    url = benchmark.videos.url
+    unfinished = folder / ".unfinished-download"
+    if url is None or (any_found and not unfinished.exists()):
+        return False
+    with exclusive(folder):
+        archive = folder / file_name(url)
+        if not archive.exists() and not unfinished.exists():
+            _ask(benchmark, url, folder, yes)
+        folder.mkdir(parents=True, exist_ok=True)
+        unfinished.touch()
+        unpack(download(url, folder), folder)
+        unfinished.unlink()
+    say(f"{archive} is unpacked, and can be deleted.")
+    return True
+
+
+def _ask(benchmark: Benchmark, url: str, folder: Path, yes: bool) -> None:
+    size = remote_size(url)
+    amount = f"{decimal(size)}, and as much again unpacked" if size else "of a size that the server did not tell"
+    free = decimal(shutil.disk_usage(folder.resolve().parent).free)
+    say(f"The {benchmark.title} videos at {url} are {amount}. {free} are free.")
+    if not agreed("Download them?", yes):
+        raise UserError(f"There are no videos in {folder}. Pass --yes to download them, or --videos DIR.")
+
+
+def where_to_get_videos(benchmark: Benchmark, folder: Path) -> str:
+    if benchmark.videos.form:
+        return (
+            f"The {benchmark.title} videos are gated: apply at {benchmark.videos.form}\n"
+            f"Unpack them anywhere under {folder} (as in {benchmark.videos.layout}), or pass --videos DIR. "
+            "Then run the same command."
+        )
+    fetch = ", or --yes to fetch them from YouTube" if benchmark.videos.youtube else ""
+    return f"None of the annotated videos is under {folder}. Put them there, or pass --videos DIR{fetch}."

@@ -9,15 +9,16 @@ from ..common.console import say
 from ..common.errors import Damaged, UserError, listing
 from ..common.files import claim_folder
 from ..common.formats import Json, differences
+from ..dataset.folder import CLIPS, FORMAT, INFO, read_info, sampling_in, write_dataset, write_info
+from ..dataset.samples import Entry
+from ..dataset.sampling import Sampling
 from ..manifests.benchmarks import Benchmark
 from ..manifests.manifest import Manifest
-from .dataset import CLIPS, FORMAT, INFO, read_info, sampling_in, write_dataset, write_info
-from .fingerprints import glance_in
+from ..video.fingerprints import glance_in
+from ..video.sampler import ClipPlan
+from ..video.timeline import Spans
 from .identity import Identities
-from .sampler import Cut, Sampling
-from .samples import Entry
 from .shards import SCRATCH, ShardStore, Video, split_of
-from .timeline import Spans
 
 
 class Output:
@@ -58,7 +59,7 @@ class Output:
         packed = sorted(self.contents().items(), key=lambda item: item[0][0] == "train")
         return self.drawn | {key: split for (split, video_id), content in packed for key in (video_id, content)}
 
-    def keep_what_fits(self, wanted: dict[Video, Cut], sampling: Sampling, overwrite: bool) -> list[str]:
+    def keep_what_fits(self, wanted: dict[Video, ClipPlan], sampling: Sampling, overwrite: bool) -> list[str]:
         """Narrow `packed` to the videos that can stay, and say what goes.
 
         That takes --overwrite, as their media may be gone.
@@ -147,6 +148,6 @@ class Output:
         }
 
 
-def _has_shape(entries: list[Entry], cut: Cut) -> bool:
-    clips = cut.clips(entries[-1].end - entries[0].start)
-    return entries[0].frames == cut.count and (len(entries) == clips or bool(entries[0].damaged))
+def _has_shape(entries: list[Entry], plan: ClipPlan) -> bool:
+    clips = plan.clips(entries[-1].end - entries[0].start)
+    return entries[0].frames == plan.count and (len(entries) == clips or bool(entries[0].damaged))

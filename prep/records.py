@@ -9,7 +9,7 @@ from ..common.files import exclusive
 from ..manifests.benchmarks import Benchmark
 from ..manifests.records import Record
 from ..manifests.splits import default_splits, find_files, read_benchmark, read_custom
-from .download import download, is_archive, unpack
+from .fetch.download import download, is_archive, unpack
 
 
 def gather_records(

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..common.files import atomic, read_note, write_atomic, write_note
 from ..common.formats import digest
-from .samples import BLOCK, END_OF_TAR, FIRST_NAME, Entry, index_samples, read_about
+from ..dataset.samples import BLOCK, END_OF_TAR, FIRST_NAME, Entry, index_samples, read_about
 
 SCRATCH = ".packing"
 SHARD_NAME = re.compile(r"(train|val|test)-\d{6}\.tar")

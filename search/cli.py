@@ -8,8 +8,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..cache.options import AsJson, Backbone, CachePath, Device
-from ..common.cli import new_app, run
+from ..cache.options import AsJson, Backbone, CachePath, Device, own_code
+from ..common.cli import new_app, run, taking
 from ..common.console import say, show, show_table
 from ..common.errors import UserError
 from ..common.extras import need
@@ -22,7 +22,9 @@ app = new_app("Find moments in your own videos by a sentence.")
 
 
 @app.command(no_args_is_help=True)
+@taking(own_code)
 def index(
+    _: None,
     folder: Annotated[Path, Argument(metavar="DIR", help="Searched recursively.")],
     cache: CachePath = LIBRARY,
     run: Annotated[Path | None, Option(help="A run folder or an adapter file. [default: plain CLIP]")] = None,
@@ -44,7 +46,9 @@ def index(
 
 
 @app.command(no_args_is_help=True)
+@taking(own_code)
 def query(
+    _: None,
     text: Annotated[str, Argument(help="What happens in the moment.")],
     cache: CachePath = LIBRARY,
     run: Expected = None,
@@ -55,13 +59,13 @@ def query(
     """Print the moments that match a sentence best."""
     _check(cache, run)
     from ..cache.provenance import describe_model
+    from .excerpts import save_clips
     from .library import open_library
-    from .media import save_clips
 
     library = open_library(cache)
     hits = library.search(text, top)
     if library.model.tokenize([text])[1]:
-        say(f"Only the first {library.model.spec.max_tokens} tokens of the query were read.")
+        say(f"Only the first {library.model.max_tokens} tokens of the query were read.")
     results = list(map(asdict, hits))
     if clips:
         for result, path in zip(results, save_clips(library, hits, clips)):
@@ -75,7 +79,9 @@ def query(
 
 
 @app.command()
+@taking(own_code)
 def serve(
+    _: None,
     cache: CachePath = LIBRARY,
     run: Expected = None,
     host: Annotated[str, Option(help="Any other than loopback lets everyone who reaches it watch.")] = "127.0.0.1",
@@ -99,7 +105,7 @@ def _check(cache: Path, run: Path | None) -> None:
     """Before the slow imports."""
     from ..cache.file import open_cache
     from ..cache.provenance import describe_model, staleness
-    from ..model.run import load_adapter
+    from ..model.run_folder import load_adapter
 
     opened = open_cache(cache)
     if stale := staleness(opened):

@@ -8,8 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 from ..common.console import progress
-from ..prep.fingerprints import fingerprint, glance, glance_in, is_whole
-from ..prep.videos import video_files
+from ..video.files import video_files
+from ..video.fingerprints import fingerprint, glance, glance_in, is_whole
 
 
 @dataclass(frozen=True)

@@ -7,27 +7,26 @@ from pathlib import Path
 
 import numpy as np
 
+from ..cache.about import Indexing, LibraryAbout
 from ..cache.contents import Cache
 from ..cache.file import open_cache
 from ..cache.provenance import describe_model, name_model
 from ..common.console import progress, say
-from ..common.errors import UserError, listing
+from ..common.errors import Unreadable, UserError, listing
 from ..common.files import exclusive, link, through_link
-from ..common.formats import Json
+from ..common.workers import local_runner
 from ..model.adapter import Adapter
 from ..model.folders import files_fingerprint
 from ..model.identity import canonical, has_weights_of, moved_to, plain_adapter, same_model
-from ..model.run import load_adapter
-from ..prep.fingerprints import fingerprint, glance_in, is_whole
-from ..prep.migration import was_sampled_rightly
-from ..prep.picture import Unreadable
-from ..prep.sampler import MAX_FRAME_RATE, Clip, Cut, sample_clips
-from ..prep.timeline import Spans, describe_damage
-from ..prep.videos import video_files
-from ..prep.workers import local_runner
+from ..model.run_folder import load_adapter
+from ..video.files import video_files
+from ..video.fingerprints import fingerprint, glance_in, is_whole
+from ..video.migration import was_sampled_rightly
+from ..video.sampler import MAX_FRAME_RATE, Clip, ClipPlan, sample_clips
+from ..video.timeline import Spans, describe_damage
 from .files import File, files_elsewhere, known_files, survey
-from .indexer import Indexer
 from .shortlist import keep_in_step
+from .writer import LibraryWriter
 
 WINDOW_FRAMES = 8  # for models that take any number: few, so that a short video costs little
 
@@ -36,15 +35,15 @@ WINDOW_FRAMES = 8  # for models that take any number: few, so that a short video
 class Job:
     media: Path
     source: str
-    cut: Cut
+    plan: ClipPlan
     earlier_times: np.ndarray | None  # of the frames that version 0.1.0 took from it
 
     def sample(self) -> tuple[str, list[Clip] | None]:
         """The file's whole fingerprint, and its clips unless the earlier ones are right."""
         source = fingerprint(self.media, self.source)
-        if self.earlier_times is not None and was_sampled_rightly(self.media, self.cut, self.earlier_times):
+        if self.earlier_times is not None and was_sampled_rightly(self.media, self.plan, self.earlier_times):
             return source, None
-        return source, sample_clips(self.media, self.cut)
+        return source, sample_clips(self.media, self.plan)
 
 
 def index_folder(
@@ -67,33 +66,33 @@ def index_folder(
         say(f"Passed over: {', '.join(f'{count:,} {kind}' for kind, count in (+skipped).items())}.")
     with exclusive(path):
         old = open_cache(path) if path.exists() else None
-        indexer = Indexer(path, old, *_settings(path, old, run, backbone, fps, overwrite), device)
+        writer = LibraryWriter(path, old, *_settings(path, old, run, backbone, fps, overwrite), device)
         known = known_files(old.videos) if old else []
-        found, failures = survey(root, paths, known, indexer.sources())
+        found, failures = survey(root, paths, known, writer.sources())
         elsewhere = files_elsewhere(root, found, known)
-        due = [*found, *(file for file in elsewhere if not indexer.has(file.source) and Path(file.id).is_file())]
-        files, causes = _encode(indexer, {file.id: file for file in (*elsewhere, *found)}, due, workers)
+        due = [*found, *(file for file in elsewhere if not writer.has(file.source) and Path(file.id).is_file())]
+        files, causes = _encode(writer, {file.id: file for file in (*elsewhere, *found)}, due, workers)
         if failures := failures | causes:
             say(f"Left out ({len(failures):,}):\n{listing((f'{k}: {v}' for k, v in failures.items()), 100)}")
         if not files:
             raise UserError(f"None of the videos under {folder} can be read, so {path} was not changed.")
-        if changed := files != known or indexer.encoded > 0 or not old or old.adapter.spec != indexer.adapter.spec:
-            indexer.publish(files)
-        indexer.parts.tidy()
+        if changed := files != known or writer.encoded > 0 or not old or old.adapter.spec != writer.adapter.spec:
+            writer.publish(files)
+        writer.parts.tidy()
         keep_in_step(library := open_cache(path))
     if damaged := {name: spans for name, spans in damaged_videos(library).items() if Path(name).is_relative_to(root)}:
         lines = listing((f"{name}: {describe_damage(spans)}" for name, spans in damaged.items()), 100)
         say(f"Damaged in places, which are left out ({len(damaged):,}):\n{lines}")
     present = {key for file in files for key in (file.id, glance_in(file.source))}
     if away := sum(file.id not in present and glance_in(file.source) not in present for file in known):
-        say(f"{away:,} videos are away, and hidden from results. {indexer.parts.folder} keeps them for their return.")
-    news = f"Indexed {indexer.encoded:,} new videos." if changed else "Nothing left to do."
+        say(f"{away:,} videos are away, and hidden from results. {writer.parts.folder} keeps them for their return.")
+    news = f"Indexed {writer.encoded:,} new videos." if changed else "Nothing left to do."
     say(f"{news} {path} holds {len(files):,}.")
     return failures
 
 
 def damaged_videos(library: Cache) -> dict[str, Spans]:
-    damaged = library.about.get("damaged", {})
+    damaged = library.library.damaged if library.library else {}
     return {
         name: damaged[source]
         for name, source in zip(library.videos["id"], library.videos["source"])
@@ -102,16 +101,16 @@ def damaged_videos(library: Cache) -> dict[str, Spans]:
 
 
 def _encode(
-    indexer: Indexer, files: dict[str, File], due: list[File], workers: int | None
+    writer: LibraryWriter, files: dict[str, File], due: list[File], workers: int | None
 ) -> tuple[list[File], dict[str, str]]:
     """Encode those of the `due` files that need it. Returns all that the library can hold, and why any failed."""
-    needing = {file.source: file for file in due if not (is_whole(file.source) and indexer.has(file.source))}
+    needing = {file.source: file for file in due if not (is_whole(file.source) and writer.has(file.source))}
     whole, causes = {}, {}
 
     def jobs() -> Iterator[Job]:
         for source, file in needing.items():
-            earlier = indexer.load(glance_in(source)).times if indexer.has(glance_in(source)) else None
-            yield Job(Path(file.id), source, indexer.cut, earlier)
+            earlier = writer.load(glance_in(source)).times if writer.has(glance_in(source)) else None
+            yield Job(Path(file.id), source, writer.plan, earlier)
 
     def current() -> Iterator[File]:
         for _, file in sorted(files.items()):
@@ -124,37 +123,40 @@ def _encode(
                 causes[job.source] = str(outcome)
             else:
                 whole[job.source], clips = outcome
-                indexer.add(whole[job.source], clips) if clips else indexer.confirm(whole[job.source])
-                indexer.publish_if_due(current())
+                writer.add(whole[job.source], clips) if clips else writer.confirm(whole[job.source])
+                writer.publish_if_due(current())
             advance(1)
     failures = {file.id: causes[file.source] for file in files.values() if file.source in causes}
-    return [file for file in current() if indexer.has(file.source)], failures
+    return [file for file in current() if writer.has(file.source)], failures
 
 
 def _settings(
     path: Path, old: Cache | None, run: str | Path | None, backbone: str | None, fps: float | None, overwrite: bool
-) -> tuple[Adapter, Json]:
+) -> tuple[Adapter, LibraryAbout]:
     """The model and sampling that the options name. What they leave open stays as the library has it."""
-    if old and "library" not in old.about:
+    if old and not old.library:
         raise UserError(f"{path} is a dataset's cache, not a library. Name another --cache.")
+    old_fps = old.library.library.fps if old and old.library else None
     own = old and (not backbone or has_weights_of(canonical(backbone), old.adapter))
     if run:
         adapter, ways = moved_to(backbone, load_adapter(run, backbone), run), link(Path(run), through_link(path).parent)
-    elif old and own and (old.about["run"] or not files_fingerprint(backbone or old.adapter.spec.backbone)):
-        adapter, ways = moved_to(backbone, old.adapter, path), old.about["run"]
+    elif old and own and (old.about.run or not files_fingerprint(backbone or old.adapter.spec.backbone)):
+        adapter, ways = moved_to(backbone, old.adapter, path), old.about.run
     else:
         adapter, ways = plain_adapter(backbone or (old and old.adapter.spec.backbone) or None), None
     same = old and same_model(old.adapter, adapter)
     if fps is None:
         as_trained = adapter.origin.get("frame_rate", 1.0) if adapter.spec.frames else 1.0
-        fps = old.about["library"]["fps"] if old and same else min(as_trained, MAX_FRAME_RATE)
+        fps = old_fps if old and same else min(as_trained, MAX_FRAME_RATE)
     if not (fps and 0 < fps <= MAX_FRAME_RATE):
         raise UserError(f"--fps is {fps}. Give a number above 0, up to {MAX_FRAME_RATE}.")
-    if old and not overwrite and not (same and fps == old.about["library"]["fps"]):
+    if old and not overwrite and not (same and fps == old_fps):
         raise UserError(
-            f"{path} was made by {describe_model(old)} at {old.about['library']['fps']:.3g} frames a second, not by "
+            f"{path} was made by {describe_model(old)} at {old_fps:.3g} frames a second, not by "
             f"{name_model(adapter, Path(run) if run else None)} at {fps:.3g}. "
             "Pass --overwrite, or name another --cache."
         )
-    library = {"frames": adapter.spec.frames or WINDOW_FRAMES, "fps": float(fps)}
-    return replace(adapter, weights=old.adapter.weights) if old and same else adapter, {"library": library, "run": ways}
+    library = Indexing(adapter.spec.frames or WINDOW_FRAMES, float(fps))
+    return replace(adapter, weights=old.adapter.weights) if old and same else adapter, LibraryAbout(
+        library=library, run=ways
+    )

@@ -82,7 +82,7 @@ class Library:
 
     def file(self, video: str) -> Path | None:
         """Only what was indexed has one."""
-        return Path(video) if "library" in self.cache.about and video in self.rows else None
+        return Path(video) if self.cache.library and video in self.rows else None
 
     def _holds(self, hit: Hit, clip: int) -> bool:
         start, end = self.cache.clips.spans[clip]
@@ -108,8 +108,7 @@ class Library:
     def _curve(self, query: Tensor, rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each frame's score, its time, and which of these clips it is in."""
         order, times = self.cache.clips.in_order(rows)
-        frames = torch.from_numpy(self.cache.clips.embeddings[rows]).flatten(0, 1).float()
-        return (frames @ query).numpy()[order], times, order // self.cache.clips.times.shape[1]
+        return self.ranker.curves(query, rows).flatten().numpy()[order], times, order // self.cache.clips.times.shape[1]
 
 
 def open_library(path: Cache | str | Path = "library.h5") -> Library:

@@ -1,17 +1,19 @@
 """A query's best clips: exactly from memory, from a shortlist, or exactly from disk while there is none."""
 
 import contextlib
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..cache.contents import Cache
+from ..cache.contents import ALL, Cache
+from ..cache.scorer import cache_scorer
 from ..common.errors import UserError
 from ..common.files import exclusive
-from ..model.scores import best_frames, clip_scores, pool_frames, refuse_unless_finite
+from ..model.matching import Match, Stored
+from ..model.scorers import Affinity, BestFrame
+from ..model.scores import clip_scores, frame_curves, refuse_unless_finite
 from .shortlist import BEST_FRAME_BUDGET, WEIGHTED_BUDGET, Shortlist, index_path, keep_in_step, needs_shortlist
 
 FRAMES_AT_ONCE = 1 << 12
@@ -19,13 +21,10 @@ FRAMES_AT_ONCE = 1 << 12
 
 class Ranker:
     def __init__(self, cache: Cache) -> None:
-        self.cache, self.scoring = cache, cache.scoring
+        self.cache, self.scorer = cache, cache_scorer(cache, cache.scoring)
         self.in_memory = self.shortlist = None
-        if cache.clips.padding is not None:  # only the exact scan leaves it out
-            return
         if not needs_shortlist(cache):
-            frames = torch.from_numpy(cache.clips.embeddings[:]).float()
-            self.in_memory = F.normalize(frames, dim=-1, out=frames), frames @ frames.mT
+            self.in_memory = self._stored(ALL)
             return
         if cache.path and not index_path(cache).exists():
             # Not while indexing runs, in a read-only folder, or without faiss.
@@ -36,29 +35,37 @@ class Ranker:
 
     def best(self, query: Tensor, count: int) -> tuple[list[int], list[float]]:
         """Rows of the cache's clips, and their scores."""
-        embeddings, rows = self.cache.clips.embeddings, np.arange(len(self.cache.clips.video))
+        rows, size = self._candidates(query, count), max(1, FRAMES_AT_ONCE // self.cache.clips.times.shape[1])
         if self.in_memory:
-            frames, gram = self.in_memory
-            scores = self._pool((frames.flatten(0, 1) @ query).view(len(frames), -1), gram)
-        elif self.shortlist and self.scoring.pooling == "affinity" and self.scoring.threshold is None:
-            wanted, frames = BEST_FRAME_BUDGET if self.scoring.top_k == 1 else WEIGHTED_BUDGET
-            wanted, frames = max(wanted, 4 * count), max(frames, 32 * count)
-            clips, *rough = self.shortlist.rough_frames(query.numpy(), frames, self.scoring.top_k)
-            rows = np.sort(
-                clips[self._pool(*map(torch.from_numpy, rough)).topk(min(wanted, len(clips))).indices.numpy()]
-            )
-            scores = torch.cat([self._score(query, some) for some in np.array_split(rows, -(-len(rows) // 64))])
+            blocks = [self.in_memory]
+        elif len(rows) < len(self.cache.clips.video):
+            blocks = (self._stored(rows[start : start + size]) for start in range(0, len(rows), size))
         else:
-            size = max(1, FRAMES_AT_ONCE // embeddings.shape[1])
-            scores = torch.cat([self._score(query, slice(start, start + size)) for start in rows[::size]])
-        refuse_unless_finite(scores, self.cache.path)
-        scores, order = scores.topk(min(count, len(scores)))
+            blocks = (self._stored(slice(start, start + size)) for start in range(0, len(rows), size))
+        scores = torch.cat([clip_scores(query[None], block, [self.scorer])[0, 0] for block in blocks])
+        scores, order = refuse_unless_finite(scores, self.cache.path).topk(min(count, len(scores)))
         return rows[order.numpy()].tolist(), scores.tolist()
 
-    def _pool(self, cosines: Tensor, grams: Tensor) -> Tensor:
-        best = partial(best_frames, cosines[..., None], self.scoring.top_k)
-        return pool_frames(cosines[..., None], grams, best, self.scoring)[:, 0]
+    def curves(self, query: Tensor, rows: slice) -> Tensor:
+        """[C,T]"""
+        return frame_curves(query[None], self._stored(rows), self.scorer)[..., 0]
 
-    def _score(self, query: Tensor, rows: np.ndarray | slice) -> Tensor:
-        frames, lengths = torch.from_numpy(self.cache.clips.embeddings[rows]), self.cache.clips.lengths(rows)
-        return clip_scores(query[None], frames, [self.scoring], lengths)[0, 0]
+    def _candidates(self, query: Tensor, count: int) -> np.ndarray:
+        """The shortlist knows single frames, so it can stand in only for scores that go by the best of those."""
+        if not (self.shortlist and isinstance(self.scorer, BestFrame | Affinity)):
+            return np.arange(len(self.cache.clips.video))
+        top_k = self.scorer.top_k if isinstance(self.scorer, Affinity) else 1
+        wanted, frames = BEST_FRAME_BUDGET if top_k == 1 else WEIGHTED_BUDGET
+        clips, cosines, grams = self.shortlist.rough_frames(query.numpy(), max(frames, 32 * count), top_k)
+        rough = Match(query[None], Stored(torch.empty(*cosines.shape, 0)))
+        rough.cosines, rough.stored.gram = torch.from_numpy(cosines)[..., None], torch.from_numpy(grams)
+        return np.sort(
+            clips[self.scorer.score(rough)[:, 0].topk(min(max(wanted, 4 * count), len(clips))).indices.numpy()]
+        )
+
+    def _stored(self, rows: np.ndarray | slice) -> Stored:
+        clips = self.cache.clips
+        frames, tokens = torch.from_numpy(clips.embeddings[rows]).float(), None
+        if self.cache.scoring.pooling == "contextualizer":
+            tokens = F.normalize(torch.from_numpy(clips.video_tokens[rows]).float(), dim=-1)
+        return Stored(F.normalize(frames, dim=-1, out=frames), clips.lengths(rows), tokens)

@@ -16,12 +16,11 @@ from starlette.background import BackgroundTask
 
 from ..cache.file import open_cache
 from ..cache.provenance import describe_model
-from ..common.errors import UserError
+from ..common.errors import Unreadable, UserError
 from ..common.formats import Json
 from ..model.identity import same_model
-from ..prep.cutting import cut_clip
-from ..prep.picture import Unreadable
-from ..prep.playback import thumbnail
+from ..video.excerpt import write_excerpt
+from ..video.playback import thumbnail
 from .library import Library, open_library
 
 PREVIEW_SECONDS, PREVIEW_HEIGHT = 60, 480
@@ -102,7 +101,7 @@ def make_app(path: Path, host: str = "127.0.0.1") -> FastAPI:
         """For formats that a browser cannot play."""
         scratch = tempfile.TemporaryDirectory()
         target = Path(scratch.name, "preview.mp4")
-        cut_clip(indexed(video), start, min(max(end, start + 1), start + PREVIEW_SECONDS), target, PREVIEW_HEIGHT)
+        write_excerpt(indexed(video), start, min(max(end, start + 1), start + PREVIEW_SECONDS), target, PREVIEW_HEIGHT)
         return FileResponse(target, background=BackgroundTask(scratch.cleanup))
 
     app.mount("/", StaticFiles(directory=Path(__file__).parent / "page", html=True))

@@ -31,7 +31,7 @@ def index_path(cache: Cache) -> Path:
     """Named by what the cache holds, so that one which is behind is never read."""
     assert cache.path
     file = through_link(cache.path)
-    return file.with_name(f".{file.name}.{cache.about['fingerprints']['clips']}.faiss")
+    return file.with_name(f".{file.name}.{cache.about.fingerprints['clips']}.faiss")
 
 
 def keep_in_step(cache: Cache) -> None:

@@ -161,25 +161,33 @@ def unit(vectors):
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
 
 
-def slow_score(query, frames, scoring):
-    """One query against one clip, as the paper writes it."""
+def slow_score(query, frames, scoring, bank=None):
+    """One query against one clip, as the papers write it."""
     query, frames = unit(query), unit(frames)
-    similarity = frames @ query
-    order = np.argsort(-similarity, kind="stable")
+
+    def hubness(vector):
+        return 0 if bank is None else 0.75 * np.sort(unit(bank) @ vector)[-round(len(bank) * 128 / 1500) :].mean()
+
+    if scoring.pooling != "affinity":
+        sizes = [len(frames)] if scoring.pooling == "mean" else [1, 2, 4, 8, 16]
+        means = [unit(frames[at : at + size].mean(0)) for size in sizes for at in range(len(frames) - size + 1)]
+        return max(mean @ query - hubness(mean) for mean in means)
+    hubs = np.array(list(map(hubness, frames)))
+    order = np.argsort(hubs - frames @ query, kind="stable")
     kept = order[: scoring.top_k]
     if scoring.threshold is not None:
-        kept = [order[0], *(index for index in order[1:] if similarity[index] > scoring.threshold)]
-    weights = np.exp(similarity[kept] / scoring.temperature)
-    return unit(weights / weights.sum() @ frames[kept]) @ query
+        kept = [order[0], *(index for index in order[1:] if frames[index] @ query > scoring.threshold)]
+    weights = np.exp((frames[kept] @ query - hubs[kept]) / scoring.temperature)
+    return unit(weights @ frames[kept]) @ query - weights @ hubs[kept] / weights.sum()
 
 
-def slow_scores(cache, scoring=None):
+def slow_scores(cache, scoring=None, bank=None):
     scoring = scoring or cache.adapter.spec.scoring
     embeddings = cache.clips.embeddings[:]
     videos = [embeddings[cache.clips.video == video] for video in range(len(cache.videos))]
     return np.array(
         [
-            [max(slow_score(query, clip, scoring) for clip in clips) for clips in videos]
+            [max(slow_score(query, clip, scoring, bank) for clip in clips) for clips in videos]
             for query in cache.queries.embeddings
         ]
     )
@@ -191,7 +199,9 @@ caches = st.builds(
     videos=st.integers(1, 14),
     frames=st.integers(1, 6),
     most_clips=st.integers(1, 3),
-    scoring=st.sampled_from([Scoring(), Scoring(top_k=1), Scoring(threshold=0.1)]),
+    scoring=st.sampled_from(
+        [Scoring(), Scoring(top_k=1), Scoring(threshold=0.1), Scoring(pooling="mean"), Scoring(pooling="windows")]
+    ),
 )
 
 

@@ -42,12 +42,12 @@ CHILD = """
 import importlib, multiprocessing, os, resource, sys
 from prvr.cache import encode
 from prvr.prep import pack
-from prvr.search import indexer
+from prvr.search import writer
 from prvr.train import loop
 
 os.chdir(folder)
 multiprocessing.set_start_method("fork", force=True)
-pack.FRAMES_A_SHARD, encode.FRAMES_A_BATCH, loop.SAVE_EVERY_SECONDS, indexer.PUBLISH_EVERY_SECONDS = 24, 4, 0, 0
+pack.FRAMES_A_SHARD, encode.FRAMES_A_BATCH, loop.SAVE_EVERY_SECONDS, writer.PUBLISH_EVERY_SECONDS = 24, 4, 0, 0
 sys.stdout = sys.stderr = open("said.txt", "w", buffering=1)
 resource.setrlimit(resource.RLIMIT_FSIZE, (file_size, file_size))
 sys.argv = line.split()

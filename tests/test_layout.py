@@ -2,12 +2,13 @@ import ast
 import subprocess
 import sys
 import tomllib
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 from support import ROOT
 
-LAYERS = ["common", "manifests", "prep", "model", "cache", "eval", "train", "search"]
+LAYERS = ["common", "manifests", "video", "dataset", "prep", "model", "cache", "eval", "train", "search"]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 
 
@@ -38,10 +39,24 @@ def test_every_spelling_of_an_import_is_seen(line):
 
 
 @pytest.mark.parametrize("layer", LAYERS)
-def test_a_package_imports_only_from_those_before_it(layer):
+def test_a_package_imports_only_from_those_before_it_and_never_from_prep(layer):
     for path in (ROOT / layer).rglob("*.py"):
         for name in imports_in(path.relative_to(ROOT), path.read_text()):
-            assert name.split(".")[1] in LAYERS[: LAYERS.index(layer) + 1], path
+            assert name.split(".")[1] in {layer, *LAYERS[: LAYERS.index(layer)]} - ({"prep"} - {layer}), path
+
+
+def test_no_files_import_each_other_in_a_circle():
+    """Imports inside functions count, and so do those for type checkers."""
+    paths = [path.relative_to(ROOT) for layer in LAYERS for path in (ROOT / layer).rglob("*.py")]
+    files = {".".join(["prvr", *path.with_suffix("").parts]).removesuffix(".__init__"): path for path in paths}
+    needs = {
+        module: {
+            name if name in files else name.rpartition(".")[0] for name in imports_in(path, (ROOT / path).read_text())
+        }
+        for module, path in files.items()
+    }
+    assert "prvr.model.clip" in needs["prvr.model.adapter"]
+    TopologicalSorter(needs).prepare()  # raises, and names the circle
 
 
 def test_every_package_is_installed():
@@ -60,4 +75,4 @@ def test_help_needs_nothing_heavy():
 
 
 def test_packing_and_opening_a_cache_need_no_torch():
-    assert "torch" not in imported_by("prvr.prep.job", "prvr.prep.loader", "prvr.cache.build")
+    assert "torch" not in imported_by("prvr.prep.job", "prvr.dataset.loader", "prvr.cache.build")

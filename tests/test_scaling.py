@@ -9,11 +9,12 @@ import sys
 import time
 from importlib import import_module
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 from file_server import serving
-from support import BIN, contents, lacking, write_raw
+from support import BIN, ROOT, contents, lacking, write_raw
 
 from prvr import UserError
 from prvr.cache import build_cache, cluster, encode
@@ -208,6 +209,26 @@ def test_http_reads_are_retried(shards, monkeypatch):
         assert not site.breaks and (batches[0].frames == batches[1].frames).all()
         with pytest.raises(UserError, match="not a dataset folder"):
             Dataset(f"{site.url}/other")
+
+
+def test_ranks_train_a_users_method_as_one_process_does(shards, backbone):
+    method = f"{ROOT}/tests/train/test_own_method.py:Everything"
+    settings = {"backbone": backbone, "epochs": 2, "batch_size": 3, "lr": 1e-4, "recipe": method}
+    with (
+        mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)),
+        torchrun(2, shards, "ranks", settings) as ranks,
+    ):
+        said = ranks.communicate()[0]
+    assert ranks.returncode == 0, said
+    assert_same_run("ranks", train(shards, "one", device="cpu", precision="fp32", **settings))
+
+
+def test_a_cluster_encodes_with_a_users_method(nodes, shards, backbone):
+    shutil.copy(ROOT / "examples/neighbours.py", "my.py")
+    run = train(shards, recipe="my.py:Neighbours", backbone=backbone, epochs=1, lr=0.05)
+    Path("my.py").unlink()
+    ours, theirs = build_cache("a.h5", run=run), build_cache("b.h5", run=run, ray=nodes.address)
+    assert theirs.clips.embeddings[:] == pytest.approx(ours.clips.embeddings[:], abs=0.01)
 
 
 def test_device_cpu_keeps_off_a_clusters_gpus(nodes, run, monkeypatch):

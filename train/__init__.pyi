@@ -1,3 +1,6 @@
 from .ablations import ablate as ablate
 from .job import train as train
 from .job import train_situations as train_situations
+from .recipe import Method as Method
+from .recipe import Recipe as Recipe
+from .recipe import Setup as Setup

@@ -11,11 +11,10 @@ from ..common.console import say
 from ..common.errors import UserError
 from ..common.formats import Json, digest
 from ..eval.comparison import compare
-from ..model.run import RUNS
-from ..prep.dataset import Dataset
+from ..model.run_folder import RUNS
 from .config import write_assignment
+from .data import from_shards
 from .job import plan_for, train
-from .presets import ABLATIONS
 
 
 @dataclass(frozen=True)
@@ -27,13 +26,13 @@ class Cell:
 
 def ablation_cells(name: str, shards: str | Path, out: str | Path | None, settings: Json) -> list[Cell]:
     """A cell's folder is named by its settings, so ablations share the runs that they have in common."""
-    if name not in ABLATIONS:
-        raise UserError(f"There is no ablation '{name}'. Choose from: {', '.join(ABLATIONS)}.")
-    dataset, cells = Dataset(shards), []
-    for label, varied in ABLATIONS[name].items():
-        plan, _ = plan_for([dataset], settings | varied)
-        if plan.recipe != "ita":
-            raise UserError("--ablate runs the ITA paper's sets. For srl-clip's, change a setting with --set.")
+    dataset, cells = from_shards([shards]), []
+    recipe = plan_for(dataset, settings).recipe
+    if name not in recipe.ablations:
+        way = f"Choose from: {', '.join(recipe.ablations)}" if recipe.ablations else "Change a setting with --set"
+        raise UserError(f"{recipe.name} has no ablation '{name}'. {way}.")
+    for label, varied in recipe.ablations[name].items():
+        plan = plan_for(dataset, settings | varied).plan
         words = [f"{key}-{value}" for key, value in plan.changes.items() if key in varied] or ["default"]
         slug = re.sub(r"[^\w.]+", "-", "-".join(words)).strip("-").lower()
         folder = f"{slug}-seed{plan.training.seed}-{digest(plan.changes)[:6]}"

@@ -11,7 +11,6 @@ from ..common.cli import new_app, run
 from ..common.console import show
 from ..common.errors import UserError
 from .config import parse_assignment, read_config
-from .presets import ABLATIONS
 
 app = new_app()
 
@@ -22,10 +21,13 @@ def train(
         list[str] | None, Option(metavar="PATH", help="A dataset folder or address. Repeat it for joint srl-clip.")
     ] = None,
     out: Annotated[Path | None, Option(help="The run folder. [default: runs/NAME]")] = None,
-    recipe: Annotated[str | None, Option(help="ita, srl-clip or situations. [default: what suits the data]")] = None,
+    recipe: Annotated[
+        str | None,
+        Option(help="ita, srl-clip, situations, or your own as FILE.py:CLASS. [default: what suits the data]"),
+    ] = None,
     init: Annotated[str | None, Option(metavar="RUN", help="Train on top of this SRL-CLIP run.")] = None,
-    cache: Annotated[Path | None, Option(help="situations: the cache to train on.")] = None,
-    val_cache: Annotated[Path | None, Option(help="situations: the cache to validate on.")] = None,
+    cache: Annotated[Path | None, Option(help="Features to train on, in place of shards.")] = None,
+    val_cache: Annotated[Path | None, Option(help="Features to validate on.")] = None,
     preset: Annotated[str | None, Option(help="paper, authors or small. [default: paper]")] = None,
     backbone: Backbone = None,
     epochs: Annotated[int | None, Option(help="[default: the paper's]")] = None,
@@ -36,7 +38,9 @@ def train(
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any setting; can be repeated.")
     ] = None,
-    ablation: Annotated[str | None, Option("--ablate", help=f"Train and compare: {', '.join(ABLATIONS)}.")] = None,
+    ablation: Annotated[
+        str | None, Option("--ablate", help="Train and compare one of the recipe's sets, such as topk.")
+    ] = None,
     print_commands: Annotated[
         bool, Option("--print-commands", help="With --ablate: only print a command a cell.")
     ] = False,
@@ -55,26 +59,21 @@ def train(
         raise UserError(f"'{min(misplaced)}' is not a setting. See prvr-train --help.")
     if print_commands and not ablation:
         raise UserError("--print-commands goes with --ablate.")
-    on_caches = not shards and cache and val_cache and settings.pop("recipe", "situations") == "situations"
-    if not on_caches and (not shards or cache or val_cache):
-        raise UserError("Give --shards; or for --recipe situations, --cache and --val-cache.")
     leads = os.environ.get("RANK", "0") == "0"  # under torchrun, every process gets here
     if ablation and (len(shards or []) != 1 or "RANK" in os.environ):
         raise UserError("--ablate takes one --shards, in one process. --print-commands spreads it over a job array.")
 
     from ..eval.tables import comparison_table
     from .ablations import ablate, ablation_commands
-    from .job import train, train_situations
+    from .job import train
     from .summary import summary_table
 
     where: dict[str, Any] = {"device": device, "precision": precision}
-    if cache and val_cache:
-        summary_table(train_situations(cache, val_cache, out, device=device, **settings)).show()
-    elif shards and ablation and print_commands:
+    if shards and ablation and print_commands:
         show("\n".join(ablation_commands(ablation, shards[0], out, settings, **where)))
     elif shards and ablation:
         comparison_table(ablate(ablation, shards[0], out, **where, **settings)).show()
-    elif shards and (folder := train(shards, out, **where, **settings)) and leads:
+    elif (folder := train(shards, out, cache=cache, val_cache=val_cache, **where, **settings)) and leads:
         summary_table(folder).show()
 
 

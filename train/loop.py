@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ..common.console import progress, say
 from ..common.errors import UserError
-from ..model.adapter import snapshot
+from ..model.tensors import snapshot
 from .curves import Curves
 from .plan import Training
 from .recipe import Recipe
@@ -32,7 +32,7 @@ def rate_factor(step: int, steps: int, warmup: float) -> float:
     return (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
 
 
-def make_optimizer(trained: dict[str, nn.Parameter], training: Training) -> torch.optim.AdamW:
+def make_optimizer(trained: dict[str, Tensor], training: Training) -> torch.optim.AdamW:
     biases = [p for name, p in trained.items() if name.endswith("bias")]
     others = [p for name, p in trained.items() if not name.endswith("bias")]
     groups = [
@@ -45,9 +45,13 @@ def make_optimizer(trained: dict[str, nn.Parameter], training: Training) -> torc
 class Trainer:
     def __init__(self, recipe: Recipe, training: Training, folder: Path, state: State) -> None:
         self.recipe, self.training, self.folder, self.state = recipe, training, folder, state
-        self.world, self.trained, self.terminated = recipe.world, recipe.trained(), False
+        self.world, self.saved, self.terminated = recipe.world, recipe.trained(), False
+        self.trained = {name: tensor for name, tensor in self.saved.items() if tensor.requires_grad}
+        self.whole = [tensor for name, tensor in self.trained.items() if recipe.sees_whole_batch(name)]
         if not self.trained:
-            raise UserError("These settings leave nothing to train. Set lora_rank above 0.")
+            raise UserError(
+                "These settings leave nothing to train. Set lora_rank above 0, or give the method a module."
+            )
         self.optimizer = make_optimizer(self.trained, training)
         self.scaler = recipe.runtime.loss_scaler()
         self.steps = training.epochs * recipe.steps_an_epoch
@@ -80,7 +84,7 @@ class Trainer:
         for group in self.optimizer.param_groups:
             group["lr"] = self.training.lr * rate_factor(self.state.step, self.steps, self.training.warmup)
         self.scaler.scale(loss).backward()
-        self.world.sum_gradients(self.trained.values())
+        self.world.sum_gradients(self.trained.values(), self.whole)
         self.scaler.unscale_(self.optimizer)
         nn.utils.clip_grad_norm_(self.trained.values(), self.training.max_grad_norm)
         self.scaler.step(self.optimizer)
@@ -94,8 +98,10 @@ class Trainer:
         done = self.state.step - (epoch - 1) * steps
         self.counted_at = time.monotonic()
         with progress(f"Epoch {epoch} of {self.training.epochs}", steps, done) as advance:
-            for loss in self.recipe.losses(epoch, done):
-                self.step(loss)
+            losses = self.recipe.losses(epoch, done)
+            for step in range(done, steps):
+                torch.manual_seed(hash((self.training.seed, epoch, step)))  # dropout, the same after a resume
+                self.step(next(losses))
                 advance(1)
                 if self.state.step % CHECK_EVERY_STEPS == 0:
                     self._read_losses()
@@ -114,7 +120,7 @@ class Trainer:
         state.history.append({"epoch": epoch, "loss": loss, "seconds": seconds, **metrics})
         self.curves.add("val", state.step, metrics)
         state.epoch_loss = state.epoch_seconds = 0.0
-        state.tensors["last"] = snapshot(self.trained)
+        state.tensors["last"] = snapshot(self.saved)
         best = state.history[state.best_epoch][recipe.criterion]
         if recipe.keeps_last or not state.best_epoch or metrics[recipe.criterion] > best:
             state.best_epoch, state.tensors["best"] = epoch, state.tensors["last"]
@@ -155,7 +161,7 @@ class Trainer:
         if not self.world.writes:
             return
         self._read_losses()  # so that nothing unchecked is saved
-        self.state.tensors["now"], self.state.scaler = snapshot(self.trained), self.scaler.state_dict()
+        self.state.tensors["now"], self.state.scaler = snapshot(self.saved), self.scaler.state_dict()
         stepped = {name: self.optimizer.state[p] for name, p in self.trained.items() if p in self.optimizer.state}
         for key in ADAM_STATE:
             self.state.tensors[key] = {name: adam[key].cpu().numpy() for name, adam in stepped.items()}
@@ -166,7 +172,7 @@ class Trainer:
 
     def _restore(self) -> None:
         tensors, device = self.state.tensors, self.recipe.runtime.device
-        for name, parameter in self.trained.items():
+        for name, parameter in self.saved.items():
             parameter.data.copy_(torch.tensor(tensors["now"][name]))
             if name in tensors.get("step", {}):
                 self.optimizer.state[parameter] = {k: torch.tensor(tensors[k][name], device=device) for k in ADAM_STATE}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, fields
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, with_config
 
@@ -10,13 +10,17 @@ from ..common.errors import UserError
 from ..common.formats import Json
 from ..common.settings import STRICT, checked
 from ..manifests.benchmarks import Benchmark
-from ..model.backbone import resolve_backbone
-from ..model.situations import HeadSpec
-from ..model.spec import ModelSpec, Scoring
-from .presets import RECIPE_DEFAULTS, preset_settings
+from ..model.encoders.backbone import resolve_backbone
+from ..model.method import Method
+from ..model.own_method import code_of
+from ..model.spec import Scoring
 
 Part = TypeVar("Part")
 Count = Annotated[int, Field(ge=1, le=10**9)]
+
+# The data, --init and a user's code decide these.
+NOT_SETTINGS = {"frames", "event_frames", "scoring", "base", "method", "global_attention_heads"}
+NONE = ("none", "None", "null")  # TOML has no word for it
 
 
 @with_config(STRICT)
@@ -32,44 +36,39 @@ class Training:
     drop_last: bool = False
 
 
-@with_config(STRICT)
-@dataclass(frozen=True)
-class ITASettings:
-    segments: Literal["whole", "authors"] = "whole"
+class Rules:
+    """The part of a recipe that says which settings it has."""
 
+    name: ClassVar[str]
+    parts: ClassVar[tuple[Any, ...]] = ()  # the dataclasses of its settings, besides `Training`
+    defaults: ClassVar[Json] = {}  # where it differs from theirs
 
-@with_config(STRICT)
-@dataclass(frozen=True)
-class SRLSettings:
-    # The four losses' weights: of mean frames (clip) and of the contextualizer's tokens (vc).
-    clip_event: NonNegativeFloat = 1.0
-    vc_event: NonNegativeFloat = 1.0
-    clip_video: NonNegativeFloat = 0.25
-    vc_video: NonNegativeFloat = 0.25
-    negatives: Annotated[int, Field(ge=0, le=1000)] = 4  # an event, in each step
-    negative_pool: Count = 8  # an event, over the whole run
-    data_share: Annotated[float, Field(gt=0, le=1)] = 1.0
-    own_prompts: bool = True  # whether an event's `prompt` overrides the template
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", cls.__name__)
 
+    @classmethod
+    def presets(cls, frames: int) -> dict[str, Json]:
+        return {"paper": {}}
 
-PARTS = {
-    "ita": (ModelSpec, Scoring, Training, ITASettings),
-    "srl-clip": (ModelSpec, Scoring, Training, SRLSettings),
-    "situations": (HeadSpec, Training),
-}
-NOT_SETTINGS = {
-    "frames",
-    "event_frames",
-    "scoring",
-    "base",
-    "global_attention_heads",
-}  # the data and files decide these
-NONE = ("none", "None", "null", "")  # TOML has no word for it
+    @classmethod
+    def implied(cls, given: Json) -> Json:
+        """Settings that follow from those that were given, unless they were given too."""
+        return {}
+
+    @classmethod
+    def unused(cls, settings: Json) -> Iterator[tuple[set[str], str]]:
+        """The settings that would change nothing, and why."""
+        if settings.get("pooling") == "method" or (
+            settings.get("pooling") == "contextualizer" and not settings.get("contextualizer")
+        ):
+            yield {"pooling"}, f" without a {settings['pooling']}"
+        if settings.get("pooling", "affinity") != "affinity":
+            yield {"top_k", "temperature", "threshold"}, f" with pooling = {settings['pooling']}"
 
 
 @dataclass(frozen=True)
 class Plan:
-    recipe: str
+    recipe: str  # its name, or its method's
     dataset: str
     settings: Json
     defaults: Json  # for this recipe and dataset
@@ -86,62 +85,56 @@ class Plan:
         """What runs have in common that differ only by their luck."""
         return {name: v for name, v in self.settings.items() if v != self.defaults.get(name) and name != "seed"}
 
-    def spec(self, **from_data: Any) -> ModelSpec:
-        return self.part(ModelSpec, scoring=self.part(Scoring), **from_data)
-
     def origin(self, epoch: int) -> Json:
         """What an adapter records of its training."""
         run = {"recipe": self.recipe, "dataset": self.dataset, "changes": self.changes}
         return run | {"seed": self.training.seed, "epoch": epoch, "epochs": self.training.epochs}
 
 
-def make_plan(recipe: str, dataset: str, benchmark: Benchmark, frames: int, settings: Mapping[str, Any]) -> Plan:
-    """The user's settings win over their preset's, those over the dataset's, and those over the recipe's."""
-    if recipe not in PARTS:
-        raise UserError(f"There is no recipe '{recipe}'. Choose from: {', '.join(PARTS)}.")
-    if not benchmark.trainable:
-        raise UserError(f"{dataset} is {benchmark.title}, whose licence forbids training or tuning on it.")
-    given: Json = {name: None if name == "threshold" and value in NONE else value for name, value in settings.items()}
-    given = preset_settings(given.pop("preset", "paper"), frames) | given
-    defaults = RECIPE_DEFAULTS[recipe] | benchmark.training.get(recipe, {})
-    usual = _complete(recipe, defaults)
-    if unknown := given.keys() - usual.keys():
-        raise UserError(f"{recipe} has no setting '{min(unknown)}'. Choose from: preset, {', '.join(usual)}.")
-    if recipe == "srl-clip" and "lora_rank" in given:
-        given.setdefault("lora_alpha", given["lora_rank"] or 1)
-    plan = Plan(recipe, dataset, _complete(recipe, defaults | given), usual)
-    for names, reason in _unused(recipe, plan.settings):
-        if unused := plan.changes.keys() & names:
-            raise UserError(f"{recipe} has no use for the setting '{min(unused)}'{reason}. Leave it out.")
+def make_plan(
+    rules: type[Rules],
+    method: type[Method] | None,
+    dataset: str,
+    benchmark: Benchmark,
+    frames: int,
+    settings: Mapping[str, Any],
+) -> Plan:
+    """The user's settings win over their preset's, then come the method's, the dataset's and the recipe's."""
+    name, parts, presets = method.__name__ if method else rules.name, _parts(rules, method), rules.presets(frames)
+    given: Json = {key: None if isinstance(value, str) and value in NONE else value for key, value in settings.items()}
+    if not isinstance(preset := given.pop("preset", None) or "paper", str) or preset not in presets:
+        raise UserError(f"{name} has no preset '{preset}'. Choose from: {', '.join(presets)}.")
+    defaults = rules.defaults | benchmark.training.get(rules.name, {}) | (method.defaults if method else {})
+    usual = _complete(parts, defaults)
+    if unknown := (given.keys() | (method.defaults.keys() if method else set())) - usual.keys():
+        raise UserError(f"{name} has no setting '{min(unknown)}'. Choose from: preset, {', '.join(usual)}.")
+    complete = _complete(parts, defaults | presets[preset] | rules.implied(given) | given)
+    own = method or (None if rules.__module__.startswith("prvr.") else rules)
+    plan = Plan(name, dataset, complete | ({"code": code_of(own)} if own else {}), usual)
+    for names, reason in rules.unused(plan.settings):
+        if unused := plan.changes.keys() & given.keys() & names:
+            raise UserError(f"{name} has no use for the setting '{min(unused)}'{reason}. Leave it out.")
     return plan
 
 
-def _unused(recipe: str, settings: Json) -> Iterator[tuple[set[str], str]]:
-    """The settings that would change nothing, and why."""
-    if recipe == "ita":
-        yield {"contextualizer"}, ", which only srl-clip trains"
-    if recipe == "srl-clip":
-        yield (
-            {"grouping", "relative_bias", "relative_bias_start", "global_attention_start"},
-            ": it encodes each frame alone",
-        )
-        if not settings["contextualizer"]:
-            yield {name for name in ("vc_event", "vc_video") if settings[name]}, " without a contextualizer"
-    if settings.get("pooling") == "contextualizer" and not settings["contextualizer"]:
-        yield {"pooling"}, " without a contextualizer"
-    if settings.get("pooling", "affinity") != "affinity":
-        yield {"top_k", "temperature", "threshold"}, f" with pooling = {settings['pooling']}"
-    if settings.get("finetune"):
-        yield (
-            {"lora_towers", "lora_layers", *(["lora_rank", "lora_alpha"] if settings["lora_rank"] else [])},
-            " with finetune",
-        )
+def _parts(rules: type[Rules], method: type[Method] | None) -> list[Any]:
+    parts = [
+        part for part in (*rules.parts, Training) if not (part is Scoring and method and method.overrides("score"))
+    ]
+    if method is None:
+        return parts
+    if not hasattr(method.Settings, "__dataclass_fields__"):
+        raise UserError(f"{method.__name__}.Settings must be a dataclass. Put @dataclass above it.")
+    taken = {each.name for part in parts for each in fields(part)} | {"preset", "recipe", "init", "code", "loss"}
+    if clashes := taken & {each.name for each in fields(method.Settings)}:
+        raise UserError(f"{method.__name__} has a setting '{min(clashes)}', and so has {rules.name}. Rename yours.")
+    return [*parts, method.Settings]
 
 
-def _complete(recipe: str, values: Json) -> Json:
-    """Every setting of a recipe, checked, and in its one spelling."""
-    parts: list[Any] = [checked(kind, _owned(kind, values)) for kind in PARTS[recipe]]
-    every = {name: value for part in parts for name, value in asdict(part).items() if name not in NOT_SETTINGS}
+def _complete(parts: list[Any], values: Json) -> Json:
+    """Every setting, checked, and in its one spelling."""
+    built: list[Any] = [checked(kind, _owned(kind, values)) for kind in parts]
+    every = {name: value for part in built for name, value in asdict(part).items() if name not in NOT_SETTINGS}
     return every | ({"backbone": resolve_backbone(every["backbone"])} if "backbone" in every else {})
 
 

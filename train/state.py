@@ -8,11 +8,12 @@ from pathlib import Path
 from ..common.errors import Damaged
 from ..common.files import write_atomic
 from ..common.formats import Format, Json
-from ..model.adapter import Tensors, dump_tensors, load_tensors
-from ..model.run import BEST, LAST
+from ..model.migration import unfolded
+from ..model.run_folder import BEST, LAST
+from ..model.tensors import Tensors, dump_tensors, load_tensors
 
 FORMAT = Format(
-    "prvr resume state", 1, remedy="Delete it. A finished run does not need it, and another must start again."
+    "prvr resume state", 2, remedy="Delete it. A finished run does not need it, and another must start again."
 )
 RESUME, METRICS = "resume.safetensors", "metrics.jsonl"
 
@@ -26,6 +27,7 @@ class State:
     baseline: Json = field(default_factory=dict)
     history: list[Json] = field(default_factory=list)  # by epoch, from 0: the untrained start
     scaler: Json = field(default_factory=dict)
+    folded: bool = False  # whether its tensors are in the units of version 1
     # "now", "best" and "last" are trained tensors; the other groups are the optimiser's.
     tensors: dict[str, Tensors] = field(default_factory=dict)
 
@@ -36,10 +38,19 @@ class State:
             return State()
         header, tensors = load_tensors(FORMAT, path.read_bytes(), path)
         state = State(**{name: value for name, value in header.items() if name in State.__annotations__})
+        state.folded = header.get("folded", True)
         for key, tensor in tensors.items():
             group, _, name = key.partition("/")
             state.tensors.setdefault(group, {})[name] = tensor
         return state
+
+    def unfold(self, backbone: str) -> None:
+        if self.folded:
+            powers = {"step": 0, "exp_avg": -1, "exp_avg_sq": -2}
+            self.tensors = {
+                group: unfolded(each, backbone, powers.get(group, 1)) for group, each in self.tensors.items()
+            }
+        self.folded = False
 
     def save(self, folder: Path) -> None:
         header = {name: value for name, value in vars(self).items() if name != "tensors"}

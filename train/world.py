@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch import distributed as dist
 
 from ..common.console import messages
@@ -41,13 +41,15 @@ class World:
         dist.all_reduce(every)
         return torch.cat([every[:start], mine, every[start + len(mine) :]])
 
-    def sum_gradients(self, parameters: Iterable[nn.Parameter]) -> None:
-        """Each rank holds the part of the gradient that flowed through its share."""
+    def sum_gradients(self, parameters: Iterable[Tensor], whole: Iterable[Tensor]) -> None:
+        """Each rank holds the part of the gradient that flowed through its share; of those in `whole`, all of it."""
         parameters = list(parameters)
         for parameter in parameters:
             if parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
         if self.size > 1:
+            for gradient in (parameter.grad for parameter in whole if parameter.grad is not None):
+                gradient /= self.size
             gradients: list[Any] = [parameter.grad for parameter in parameters]
             flat = torch.cat([gradient.flatten() for gradient in gradients])
             dist.all_reduce(flat)

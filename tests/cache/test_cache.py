@@ -1,15 +1,18 @@
 import json
 import multiprocessing
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 from support import command, write_raw, write_video
 
 from prvr import UserError
-from prvr.cache import build_cache, cache_info, encode, open_cache
+from prvr.cache import Cache, build_cache, cache_info, encode, open_cache
+from prvr.cache import file as hdf5
 from prvr.common.files import exclusive
 from prvr.eval import retrieval
 from prvr.model import load_adapter, pick_runtime
@@ -23,7 +26,7 @@ def encoded(monkeypatch):
     sizes, embed = [], encode.embed_frames
     monkeypatch.setattr(encode, "FRAMES_A_BATCH", 8)
     monkeypatch.setattr(
-        encode, "embed_frames", lambda model, frames, present: sizes.append(len(frames)) or embed(model, frames)
+        encode, "embed_frames", lambda model, frames, *rest: sizes.append(len(frames)) or embed(model, frames)
     )
     return sizes
 
@@ -92,7 +95,7 @@ def test_a_mended_caption_encodes_no_video_and_a_replaced_video_does(backbone, e
     prepare("custom", **raw)
     mended = build_cache(**options)
     assert encoded == [2, 1] and (mended.clips.embeddings[:] == first.clips.embeddings[:]).all()
-    assert (mended.queries.embeddings[0] != first.queries.embeddings[0]).any() and mended.about["queries_cut"] == 1
+    assert (mended.queries.embeddings[0] != first.queries.embeddings[0]).any() and mended.data.queries_cut == 1
     write_video(raw["videos"] / "v0.mp4", seed=50)
     prepare("custom", **raw)
     write_video(raw["videos"] / "new.mp4", seed=51)
@@ -109,10 +112,10 @@ def test_an_interrupted_build_continues(run, encoded, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         embed = encode.embed_frames
 
-        def interrupt(model, frames, present):
+        def interrupt(model, frames, *rest):
             if len(frames) == 1:
                 raise KeyboardInterrupt
-            return embed(model, frames, present)
+            return embed(model, frames, *rest)
 
         patch.setattr(encode, "embed_frames", interrupt)
         build_cache(run=run)
@@ -158,3 +161,20 @@ def test_missing_videos_show_in_every_result(backbone, capsys):
     ):
         capsys.readouterr()
         assert command(line) == 0 and "3 of 4 videos" in capsys.readouterr().out
+
+
+def test_a_field_of_the_cache_is_a_group_of_the_file(run, monkeypatch):
+    @dataclass(frozen=True)
+    class Lines:
+        table: pd.DataFrame
+        embeddings: np.ndarray
+
+    @dataclass(frozen=True)
+    class WithLines(Cache):
+        lines: Lines | None = None
+
+    cache, lines = build_cache(run=run), Lines(pd.DataFrame({"text": ["a", "b"], "video": [0, 3]}), np.eye(2))
+    monkeypatch.setattr(hdf5, "Cache", WithLines), monkeypatch.setitem(hdf5.GROUPS, "lines", Lines | None)
+    hdf5.write_cache(Path("more.h5"), WithLines(**vars(cache), lines=lines), [cache.clips.rows(slice(None))], 5)
+    read = open_cache("more.h5").lines
+    assert read.table.equals(lines.table) and (read.embeddings == lines.embeddings).all()

@@ -1,6 +1,5 @@
 """Each analysis against a slow, obvious version."""
 
-from dataclasses import replace
 from itertools import product, takewhile
 
 import numpy as np
@@ -31,10 +30,8 @@ def test_purity(cache):
 
 
 @given(caches)
-def test_the_bank_corrects_each_video_by_its_best_training_queries(cache):
-    as_queries = replace(cache, queries=replace(cache.queries, embeddings=cache.bank))
-    hubness = np.sort(slow_scores(as_queries), axis=0)[-3:].mean(0)  # 128 of 1,500 is 3 of 35
-    expected = slow_scores(cache) - 0.75 * hubness
+def test_the_bank_corrects_each_frame_by_its_best_training_queries(cache):
+    expected = slow_scores(cache, bank=cache.bank)
     gallery = Gallery(cache, rerank="bank")
     assert gallery.ranks.tolist() == slow_ranks(cache, expected)
     scores, videos = top_videos(gallery, 5)

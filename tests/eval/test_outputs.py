@@ -10,13 +10,13 @@ from support import command, random_cache, result_of, slow_ranks, slow_scores, w
 
 from prvr import UserError
 from prvr.cache import build_cache
+from prvr.cache.about import SplitAbout
 from prvr.cache.file import write_cache
 from prvr.eval import compare, export_ranking, report, retrieval
 from prvr.eval.tables import comparison_table
 from prvr.model import Scoring
 from prvr.prep import prepare
 
-ABOUT = {"dataset": "d", "split": "val", "protocol": "p", "videos": 30, "expected_videos": 30}
 ANALYSES = ["retrieval", "grounding", "moments", "frames", "transitions", "sweep", "breakdown", "ranking", "report"]
 
 
@@ -32,19 +32,17 @@ OPTIONS = {
     "--top-k 2 --temperature 0.5": Scoring(2, 0.5),
     "--best-frame": Scoring(1),
     "--threshold -0.3 --temperature 1": Scoring(temperature=1, threshold=-0.3),
-    "--pooling mean": Scoring(5, 1e9),
+    "--pooling mean": Scoring(pooling="mean"),
+    "--pooling windows": Scoring(pooling="windows"),
     "--rerank bank": Scoring(),
 }
 
 
 @pytest.mark.parametrize("options", OPTIONS)
 def test_each_scoring_option_has_its_effect_on_each_analysis(options, capsys):
-    cache = replace(random_cache(3, videos=30, queries=90), about=ABOUT)
+    cache = random_cache(3, videos=30, queries=90)
     write_cache(Path("feats.h5"), cache, [cache.clips], len(cache.clips.video))
-    scores = slow_scores(cache, OPTIONS[options])
-    if "bank" in options:
-        bank = replace(cache, queries=replace(cache.queries, embeddings=cache.bank.astype(np.float16)))
-        scores -= 0.75 * np.sort(slow_scores(bank), 0)[-3:].mean(0)
+    scores = slow_scores(cache, OPTIONS[options], cache.bank.astype(np.float16) if "bank" in options else None)
     ranks = slow_ranks(cache, scores)
     assert ranks != slow_ranks(cache, slow_scores(cache))
     assert result_of(f"prvr-eval retrieval {options}", capsys)["MnR"] == pytest.approx(np.mean(ranks))
@@ -78,7 +76,7 @@ def model(noise, seed, dataset=0, **changes):
     blur = noise * np.random.default_rng(seed).normal(size=(200, 8))
     cache.queries.embeddings[:] = cache.clips.embeddings[cache.queries.video, 0] + blur
     origin = {"recipe": "ita", "dataset": f"d{dataset}", "seed": seed, "changes": changes}
-    about = {"dataset": f"d{dataset}", "split": "val", "protocol": "p", "videos": 40, "expected_videos": 40}
+    about = SplitAbout(dataset=f"d{dataset}")
     return replace(cache, adapter=replace(cache.adapter, origin=origin), about=about)
 
 

@@ -107,9 +107,10 @@ def test_caches_must_suit_each_other_and_the_head(srl_run, event_shards, backbon
     for val, message in {
         "plain.h5": "differ in model",
         "train.h5": "share videos",
-        build_cache(run=run).path: "no events",
     }.items():
         with pytest.raises(UserError, match=message):
             train_situations("train.h5", val, width=8)
+    with pytest.raises(UserError, match="no events"):
+        train_situations(build_cache("a.h5", run=run, split="train"), build_cache("b.h5", run=run), width=8)
     with pytest.raises(UserError, match="the head's model"):
         situations(plain, train_situations("train.h5", "val.h5", width=8, epochs=1))

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from safetensors.torch import save_file
-from support import moving_picture, slow_score
+from support import moving_picture, slow_score, unit
 from torch.nn import functional as F
 
 from prvr import UserError
@@ -26,10 +26,12 @@ from prvr.model import (
     runtime,
     scores,
 )
-from prvr.model.adapter import snapshot
-from prvr.model.attention import GroupedAttention
-from prvr.model.backbone import resolve_backbone
+from prvr.model.encoders.attention import GroupedAttention
+from prvr.model.encoders.backbone import resolve_backbone
+from prvr.model.matching import Stored
 from prvr.model.runtime import compile_tower
+from prvr.model.scorers import built_in_scorer
+from prvr.model.tensors import snapshot
 
 FP32 = pick_runtime("cpu", "fp32")
 FRAMES = np.array([[moving_picture(t, clip, (224, 224)) for t in range(4)] for clip in range(5)])
@@ -133,7 +135,7 @@ def test_other_standard_vits_keep_their_activation():
         ("coca_ViT-B-32:laion2b_s13b_b90k", "not a standard CLIP ViT"),
         ("ViT-B-33", "no model"),
         ("ViT-H-14", "its tags are: laion2b"),
-        ("local-dir:nowhere", "is not there"),
+        ("local-dir:nowhere", "no weights in"),
     ],
 )
 def test_other_backbones_are_refused(name, message):
@@ -185,7 +187,9 @@ def test_scores_equal_the_papers_formula(seed, count, top_k, temperature, thresh
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(scores.TILE_QUERIES, "cpu", 2)
         patch.setitem(scores.TILE_FRAMES, "cpu", 2 * count)
-        (ours,) = scores.clip_scores(torch.tensor(queries), torch.tensor(frames), [scoring])
+        (ours,) = scores.clip_scores(
+            torch.tensor(unit(queries)).float(), Stored(torch.tensor(unit(frames)).float()), [built_in_scorer(scoring)]
+        )
     np.testing.assert_allclose(
         ours, [[slow_score(query, clip, scoring) for clip in frames] for query in queries], atol=2e-5
     )

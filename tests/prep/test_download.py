@@ -12,7 +12,7 @@ from support import write_video
 from prvr import UserError
 from prvr.manifests.benchmarks import VideoSource, load_benchmark
 from prvr.prep import Dataset, prepare
-from prvr.prep.download import download, file_name, unpack
+from prvr.prep.fetch.download import download, file_name, unpack
 
 
 def archive(name, files):

@@ -9,7 +9,7 @@ from support import SHARED, contents, write_jsonl, write_video
 
 from prvr import UserError
 from prvr.prep import Dataset, prepare
-from prvr.prep.answers import clean_answer
+from prvr.prep.label.answers import clean_answer
 from prvr.train import train
 from prvr.train.state import read_metrics
 

@@ -12,8 +12,9 @@ import webdataset
 from support import contents, write_csv, write_frames, write_raw, write_video
 
 from prvr import UserError
-from prvr.prep import Dataset, pack, prepare, workers
-from prvr.prep.media import find_media
+from prvr.common import workers
+from prvr.prep import Dataset, pack, prepare
+from prvr.prep.finding import find_media
 
 pack_video = pack.pack_video
 

@@ -13,7 +13,7 @@ from support import command, slow_score, write_video
 from prvr import UserError
 from prvr.cache import build_cache, encode, open_cache
 from prvr.common.files import exclusive
-from prvr.search import index_folder, indexer, open_library, shortlist
+from prvr.search import index_folder, open_library, shortlist, writer
 
 
 @pytest.fixture
@@ -72,7 +72,7 @@ def test_an_unmounted_root_prunes_nothing_and_a_moved_one_is_found_again(folder,
 
 
 def test_queries_work_while_indexing_and_a_kill_keeps_what_was_done(folder, backbone, encoded, monkeypatch):
-    add, seen = indexer.Indexer.publish_if_due, []
+    add, seen = writer.LibraryWriter.publish_if_due, []
 
     def interrupted(*arguments):
         add(*arguments)
@@ -81,8 +81,8 @@ def test_queries_work_while_indexing_and_a_kill_keeps_what_was_done(folder, back
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(indexer, "PUBLISH_EVERY_SECONDS", -1)
-        patch.setattr(indexer.Indexer, "publish_if_due", interrupted)
+        patch.setattr(writer, "PUBLISH_EVERY_SECONDS", -1)
+        patch.setattr(writer.LibraryWriter, "publish_if_due", interrupted)
         index_folder("videos", "new.h5", backbone=backbone)
     index_folder("videos", "new.h5")
     assert seen == [1, 1] and len(encoded) == 3

@@ -7,8 +7,10 @@ import torch
 from support import random_cache, unit
 
 from prvr.cache import open_cache
+from prvr.cache.about import SplitAbout
 from prvr.cache.file import write_cache
 from prvr.model import Scoring
+from prvr.model.matching import Stored
 from prvr.model.scores import clip_scores
 from prvr.search import ranker, shortlist
 
@@ -18,12 +20,16 @@ def recall(scoring, monkeypatch):
     cache = random_cache(0, videos=6000, frames=8, width=64, queries=30, scoring=scoring)
     scenes = np.random.default_rng(1).normal(size=(6000, 1, 64)) / 8 + 0.2  # a clip's frames are alike, as are all
     clips = replace(cache.clips, embeddings=unit(cache.clips.embeddings + scenes).astype(np.float16))
-    write_cache(Path("a.h5"), replace(cache, about={"fingerprints": {"clips": "0" * 16}}), [clips], 6000)
+    write_cache(Path("a.h5"), replace(cache, about=SplitAbout(fingerprints={"clips": "0" * 16})), [clips], 6000)
     monkeypatch.setattr(shortlist, "EXACT_FRAMES", 10)
     monkeypatch.setattr(ranker, "BEST_FRAME_BUDGET", (300, 1000))
     monkeypatch.setattr(ranker, "WEIGHTED_BUDGET", (300, 8000))
     listed, queries = ranker.Ranker(open_cache("a.h5")), torch.tensor(cache.queries.embeddings).float()
-    exact = clip_scores(queries, torch.tensor(clips.embeddings), [scoring])[0].topk(10).indices.tolist()
+    exact = (
+        clip_scores(queries, Stored(torch.tensor(clips.embeddings).float()), [listed.scorer])[0]
+        .topk(10)
+        .indices.tolist()
+    )
     return np.mean([len({*best} & {*listed.best(query, 10)[0]}) for query, best in zip(queries, exact)]) / 10
 
 

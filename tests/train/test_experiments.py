@@ -18,8 +18,7 @@ from prvr.model.flops import clip_gflops
 from prvr.prep import Dataset, prepare
 from prvr.train import train
 from prvr.train.ablations import ablation_cells
-from prvr.train.ita import as_the_authors_draw
-from prvr.train.presets import ABLATIONS
+from prvr.train.recipes.ita import ITA, as_the_authors_draw
 from prvr.train.state import read_metrics
 
 
@@ -61,7 +60,7 @@ def test_an_ablation_runs_as_a_job_array_and_ends_with_its_table(shards, backbon
 
 
 def test_ablations_share_their_default_cell_and_no_other(shards, backbone):
-    cells = [cell for name in ABLATIONS for cell in ablation_cells(name, shards, None, {"backbone": backbone})]
+    cells = [cell for name in ITA.ablations for cell in ablation_cells(name, shards, None, {"backbone": backbone})]
     assert len({cell.folder for cell in cells}) == len(cells) - 5  # four defaults again, and k = 1 twice
 
 
@@ -76,7 +75,8 @@ def test_the_documented_loss_goes_through_to_a_comparison(shards, backbone, monk
 
     monkeypatch.setattr(plan, "resolve_backbone", lambda name: backbone)
     Path("shards").mkdir(), Path("shards/demo").symlink_to(shards)
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.DOTALL)
+    (code,) = [block for block in blocks if "moment_loss" in block]
     exec(code, {})
     assert "moment_loss" in capsys.readouterr().out
     assert read_metrics(Path("runs/mine"))[2]["loss"] > read_metrics(Path("runs/paper"))[2]["loss"]

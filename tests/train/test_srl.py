@@ -14,9 +14,10 @@ from prvr.cache import build_cache, export_features, export_model
 from prvr.eval import Gallery, event_retrieval, retrieval, velociti
 from prvr.model import ModelSpec, VideoCLIP, load_adapter, pick_runtime
 from prvr.prep import Dataset, prepare, stream
-from prvr.train import loop, train
+from prvr.train import Setup, loop, train
+from prvr.train.data import from_shards
 from prvr.train.job import plan_for
-from prvr.train.srl import SRLRecipe
+from prvr.train.recipes.srl import SRLCLIP
 from prvr.train.state import read_metrics
 from prvr.train.world import World
 
@@ -26,8 +27,10 @@ FRAMES = np.array([[moving_picture(t, 0, (224, 224)) for t in range(4)]])
 
 def make_recipe(shards, backbone, **settings):
     dataset = Dataset(shards)
-    plan, _ = plan_for([dataset], {"backbone": backbone, "contextualizer": 2, "lora_rank": 4, **settings})
-    return SRLRecipe(plan, [dataset.split("train")], dataset.split("val"), FP32, World())
+    plan = plan_for(
+        from_shards([dataset.folder]), {"backbone": backbone, "contextualizer": 2, "lora_rank": 4, **settings}
+    ).plan
+    return SRLCLIP(Setup(plan, [dataset.split("train")], dataset.split("val"), FP32, World()))
 
 
 def slow_infonce(visuals, texts, names, negatives, scale):

@@ -9,10 +9,11 @@ from support import command, contents
 from prvr import UserError
 from prvr.model import load_adapter, pick_runtime
 from prvr.prep import Dataset, prepare
-from prvr.train import loop, train
-from prvr.train.ita import ITARecipe
+from prvr.train import Setup, loop, train
+from prvr.train.data import from_shards
 from prvr.train.job import plan_for
 from prvr.train.plan import Training
+from prvr.train.recipes.ita import ITA
 from prvr.train.state import State, read_metrics
 from prvr.train.summary import summary_table
 from prvr.train.world import World
@@ -35,8 +36,10 @@ def test_the_schedule():
 
 def test_two_steps_move_every_adapter_tensor_and_no_other(shards, backbone):
     dataset = Dataset(shards)
-    plan, _ = plan_for([dataset], {"backbone": backbone, "epochs": 1, "batch_size": 5, "weight_decay": 0})
-    recipe = ITARecipe(plan, dataset.split("train"), dataset.split("val"), pick_runtime(), World())
+    plan = plan_for(
+        from_shards([dataset.folder]), {"backbone": backbone, "epochs": 1, "batch_size": 5, "weight_decay": 0}
+    ).plan
+    recipe = ITA(Setup(plan, [dataset.split("train")], dataset.split("val"), pick_runtime(), World()))
     before = {name: tensor.clone() for name, tensor in recipe.model.named_parameters()}
     trainer = loop.Trainer(recipe, plan.training, Path(), State())
     for loss in recipe.losses(1, 0):
@@ -95,10 +98,8 @@ def test_a_rerun_changes_nothing_and_other_settings_are_named(shards, raw, quick
 
 
 def test_a_loss_that_is_not_finite_stops_it_and_keeps_the_last_good_adapter(shards, quick, monkeypatch):
-    losses = ITARecipe.losses
-    monkeypatch.setattr(
-        ITARecipe, "losses", lambda self, epoch, skip: (x / (2 - epoch) for x in losses(self, epoch, skip))
-    )
+    losses = ITA.losses
+    monkeypatch.setattr(ITA, "losses", lambda self, epoch, skip: (x / (2 - epoch) for x in losses(self, epoch, skip)))
     with pytest.raises(UserError, match="stopped being finite"):
         train(shards, "run", **quick)
     adapter = load_adapter("run/last.safetensors")

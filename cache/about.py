@@ -1,0 +1,64 @@
+"""What a cache records of where it came from."""
+
+from dataclasses import dataclass, field, fields
+
+from ..common.formats import Json
+from ..video.timeline import Spans
+
+
+@dataclass(frozen=True, kw_only=True)
+class About:
+    precision: str = "fp32"
+    run: list[str] | None = None  # ways to it, as `link` gives them
+    fingerprints: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitAbout(About):
+    """Of one split of a dataset."""
+
+    dataset: str = ""
+    split: str = "val"
+    protocol: str = ""
+    videos: int = 0
+    expected_videos: int = 0
+    damaged_videos: int = 0
+    shards: list[str] | None = None
+    benchmark: str = "custom"
+    rules: Json = field(default_factory=dict)  # of a benchmark that is not built in
+    pooling: str | None = None  # if its protocol says
+    event_slots: int | None = None
+    queries_cut: int = 0
+    trained_on_videos: int | None = 0  # how many of them the model saw; None if that is not known
+    overlap_is_published: bool = False  # whether those are a benchmark's own
+
+    def described(self) -> Json:
+        """As `Split.describe` has it."""
+        return {
+            name: getattr(self, name)
+            for name in ("dataset", "split", "protocol", "videos", "expected_videos", "damaged_videos")
+        }
+
+
+@dataclass(frozen=True)
+class Indexing:
+    """How a library's videos are cut into clips."""
+
+    frames: int
+    fps: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class LibraryAbout(About):
+    """Of a search library."""
+
+    library: Indexing
+    damaged: dict[str, Spans] = field(default_factory=dict)  # by the video's fingerprint
+
+
+def about_from_json(stored: Json) -> About:
+    kind = LibraryAbout if "library" in stored else SplitAbout
+    known = {each.name: stored[each.name] for each in fields(kind) if each.name in stored}
+    if "library" in known:
+        known["library"] = Indexing(stored["library"]["frames"], float(stored["library"]["fps"]))
+    return kind(**known)

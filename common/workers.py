@@ -1,0 +1,130 @@
+"""Decode in other processes, so that a file that hangs or crashes the decoder costs only itself."""
+
+import gc
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from .cores import usable_cores
+from .errors import Unreadable
+
+PATIENCE_SECONDS = 600.0
+PATIENCE_SECONDS_A_MEGABYTE = 2.0
+
+
+class HasMedia(Protocol):
+    @property
+    def media(self) -> object: ...
+
+
+Job = TypeVar("Job", bound=HasMedia)
+Result = TypeVar("Result")
+
+
+class Runner(Protocol):
+    """Yields each job with its result or its failure, as they finish."""
+
+    def __call__(
+        self, work: Callable[[Job], Result], jobs: Iterable[Job]
+    ) -> Iterator[tuple[Job, Result | Unreadable]]: ...
+
+
+def local_runner(workers: int | None = None) -> Runner:
+    return lambda work, jobs: run_jobs(work, jobs, workers or usable_cores())
+
+
+def run_jobs(
+    work: Callable[[Job], Result], jobs: Iterable[Job], workers: int
+) -> Iterator[tuple[Job, Result | Unreadable]]:
+    """A worker has one job at a time and a pipe of its own, so whatever befalls it has one file to blame."""
+    waiting, busy = iter(jobs), []
+    try:
+        for job in islice(waiting, workers):
+            busy.append(Worker(work))
+            busy[-1].give(job)
+        while busy:
+            oldest = min(busy, key=lambda each: each.deadline)
+            ready = wait([each.pipe for each in busy], max(0, oldest.deadline - time.monotonic()))
+            for worker in [each for each in busy if each.pipe in ready] or [oldest]:
+                finished = worker.job, worker.outcome()
+                if (job := next(waiting, None)) is None:
+                    busy.remove(worker)
+                    worker.stop()
+                else:
+                    worker.give(job)
+                yield finished
+    finally:
+        for worker in busy:
+            worker.stop()
+
+
+def patience(job: HasMedia) -> float:
+    size = job.media.stat().st_size if isinstance(job.media, Path) and job.media.exists() else 0
+    return PATIENCE_SECONDS + PATIENCE_SECONDS_A_MEGABYTE * size / 1e6
+
+
+class Worker:
+    def __init__(self, work: Callable[[Any], Any]) -> None:
+        self.work = work
+        self._start()
+
+    def give(self, job: Any) -> None:
+        if not self.process.is_alive():
+            self._start()
+        self.job, self.deadline = job, time.monotonic() + patience(job)
+        self.pipe.send(job)
+
+    def outcome(self) -> Any:
+        """To be asked when its pipe is ready, or its time is up."""
+        try:
+            if self.pipe.poll():
+                return self.pipe.recv()
+            failure = Unreadable("the decoder hung on it")
+        except (EOFError, OSError):
+            failure = Unreadable("the decoder crashed on it, or ran out of memory")
+        self.stop()
+        return failure
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.join()
+        self.pipe.close()
+
+    def _start(self) -> None:
+        self.pipe, theirs = multiprocessing.Pipe()
+        self.process = multiprocessing.Process(target=_serve, args=(self.work, theirs), daemon=True)
+        self.process.start()
+        theirs.close()
+
+
+def _serve(work: Callable[[Any], Any], pipe: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command stops its workers itself
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    gc.freeze()  # so that collecting looks only at what a job made
+    with suppress(EOFError, BrokenPipeError):
+        while job := pipe.recv():
+            try:
+                outcome = work(job)
+            except Unreadable as failure:
+                outcome = failure
+            except OSError as error:
+                outcome = Unreadable(f"it cannot be read ({error.strerror})")
+            except Exception as error:  # a file that trips a library in a new way still costs only itself
+                outcome = Unreadable(f"the decoder failed on it ({error!r})")
+            pipe.send(outcome)
+            gc.collect()  # PyAV's objects form cycles, which hold whole frames
+
+
+def _end_with_parent() -> None:
+    """A worker that outlived a killed command would keep its lock on the output."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

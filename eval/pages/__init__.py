@@ -1,0 +1,1 @@
+"""Figures, and the report that shows them beside the tables."""

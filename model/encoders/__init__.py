@@ -1,0 +1,1 @@
+"""Frames and text to vectors, from open_clip's weights."""

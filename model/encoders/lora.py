@@ -1,0 +1,32 @@
+"""LoRA on linear layers. peft makes the factors; `project` applies them in one pass."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+ADAPTER = "default"  # peft's name for a layer's only adapter
+
+
+def add_lora(tower: Any, layers: Sequence[str], rank: int, alpha: float) -> None:
+    from peft import LoraConfig, inject_adapter_in_model  # slow to import, and plain CLIP needs none
+
+    if set(layers) & set("qkv"):
+        for block in tower.blocks:
+            block.split_qkv()
+    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=alpha, target_modules=list(layers)), tower)  # pyright: ignore[reportArgumentType]
+
+
+def project(layer: Any, x: Tensor, input_scale: float = 1.0, output_scale: float = 1.0) -> Tensor:
+    """`output_scale * layer(input_scale * x)`, where the scales cost nothing.
+
+    peft's own forward would widen `x` to its factors' fp32, and add their term in three passes.
+    """
+    rows, scale = x.flatten(0, -2), input_scale * output_scale
+    bias = layer.bias if output_scale == 1 else layer.bias.float() * output_scale
+    y = torch.addmm(bias.to(x.dtype), rows, layer.weight.to(x.dtype).T, alpha=scale)
+    if hasattr(layer, "lora_A"):
+        a, b = layer.lora_A[ADAPTER].weight, layer.lora_B[ADAPTER].weight * (layer.scaling[ADAPTER] * scale)
+        y = y.addmm_(rows @ a.T.to(x.dtype), b.T.to(x.dtype))
+    return y.unflatten(0, x.shape[:-1])

@@ -1,0 +1,1 @@
+"""Download annotations and videos."""

@@ -1,0 +1,1 @@
+"""K-SRL: have a vision-language model fill in events' roles."""

@@ -1,0 +1,1 @@
+"""A file a method, which owns its settings, defaults, presets and table."""

@@ -1,0 +1,117 @@
+"""Take chosen frames from a video file, decoding as little as gives a full decode's pixels."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+from pathlib import Path
+
+import av
+import numpy as np
+from av.error import FFmpegError
+from av.video.frame import PictureType
+
+from ..common.errors import Unreadable
+from .packets import Packets, scan
+from .picture import MAX_PIXELS, Squarer, readable
+from .streams import open_video, read_packets
+from .timeline import Timeline
+
+Choose = Callable[[Timeline], np.ndarray]  # indices of frames, in any shape
+Jpegs = dict[int, bytes]  # by index in the timeline
+
+SKIPPABLE_CODECS = {"h264", "hevc", "vp8", "vp9", "av1"}
+LOST_IN_A_ROW = 3  # packets that give no frame. One alone may be a hidden reference, or half of an interlaced frame
+
+
+def sample_file(path: Path, choose: Choose) -> tuple[Timeline, Jpegs]:
+    if path.stat().st_size == 0:
+        raise Unreadable("it is empty")
+    with readable():
+        packets = scan(path)
+        timeline = _unless_mostly_damaged(packets.timeline())
+        skippable = packets.groups_stand_alone and not packets.suspect.any()
+        if skippable and (jpegs := decode_skipping(path, packets, np.unique(choose(timeline)))):
+            return timeline, jpegs
+        # The packets only predict the frames. Where they were wrong, the first pass shows what to take.
+        timeline, jpegs = decode_straight(path, packets, choose(timeline))
+        if not np.isin(choose(timeline), list(jpegs)).all():
+            timeline, jpegs = decode_straight(path, packets, choose(timeline))
+        return timeline, jpegs
+
+
+def decode_straight(path: Path, packets: Packets, indices: np.ndarray) -> tuple[Timeline, Jpegs]:
+    """Decode every frame, and note where that goes wrong."""
+    wanted, pts, flawed, jpegs, failure = set(indices.flat), [], [], {}, "no frame comes out"
+    broken = np.zeros(len(packets.pts), bool)
+    container, stream = open_video(path)
+    with container:
+        squarer = Squarer(stream.sample_aspect_ratio)
+        for position, packet in enumerate(chain(read_packets(container, stream), [None])):
+            try:
+                frames = stream.codec_context.decode(packet)
+            except FFmpegError as error:
+                failure, broken[position : position + 1] = error.strerror, True
+                continue
+            for frame in frames:
+                if len(pts) in wanted:
+                    jpegs[len(pts)] = squarer.jpeg(frame)
+                if frame.is_corrupt:
+                    flawed.append(len(pts))
+                pts.append(frame.pts)
+    if not pts:
+        raise Unreadable(f"it is damaged, or its frames have over {MAX_PIXELS:,} pixels ({failure})")
+    stamps = np.array(pts, dtype=float)
+    if packets.timed:
+        lost = packets.shown & (packets.pts > stamps[0]) & ~np.isin(packets.pts, stamps)
+        broken |= np.convolve(lost, np.ones(LOST_IN_A_ROW))[LOST_IN_A_ROW - 1 :] == LOST_IN_A_ROW
+        broken |= np.isin(packets.pts, stamps[flawed])
+    else:
+        broken[np.array(flawed, int).clip(max=len(broken) - 1)] = True
+    return _unless_mostly_damaged(packets.timeline(stamps, broken)), jpegs
+
+
+def _unless_mostly_damaged(timeline: Timeline) -> Timeline:
+    lost, length = sum(end - start for start, end in timeline.damaged), timeline.end - timeline.times[0]
+    if lost > length / 2:
+        raise Unreadable(f"most of it is damaged or missing: {lost:.1f} s of {length:.1f} s")
+    return timeline
+
+
+def decode_skipping(path: Path, packets: Packets, indices: np.ndarray) -> Jpegs | None:
+    """Decode only what the wanted frames depend on. None if the stream does not behave as predicted."""
+    positions = np.argsort(packets.pts)[indices]
+    wanted = dict(zip(packets.pts[positions].tolist(), indices.tolist()))
+    keyframes = set(packets.pts[packets.keyframe].tolist())
+    jpegs = {}
+    container, stream = open_video(path)
+    with container:
+        if stream.codec_context.codec.canonical_name not in SKIPPABLE_CODECS:
+            return None
+        squarer = Squarer(stream.sample_aspect_ratio)
+        try:
+            for frame in _needed_frames(read_packets(container, stream), stream, packets, positions):
+                if frame.is_corrupt or (frame.pts in keyframes and frame.pict_type != PictureType.I):
+                    return None
+                if frame.pts in wanted:
+                    jpegs[wanted[frame.pts]] = squarer.jpeg(frame)
+        except FFmpegError:
+            return None
+    return jpegs if len(jpegs) == len(wanted) else None
+
+
+def _needed_frames(
+    demuxed: Iterator[av.Packet], stream: av.VideoStream, packets: Packets, positions: np.ndarray
+) -> Iterator[av.VideoFrame]:
+    """Decode each group of pictures up to its last wanted packet, without frames that nothing refers to."""
+    last_wanted = np.full(packets.group[-1] + 1, -1)
+    np.maximum.at(last_wanted, packets.group[positions], positions)
+    stops, wanted = last_wanted[packets.group].tolist(), set(positions.tolist())
+    decoder = stream.codec_context
+    # Only in H.264 does "non-reference" mean that no frame at all depends on it.
+    unwanted = "NONREF" if decoder.name == "h264" else "DEFAULT"
+    for position, packet in zip(range(positions.max() + 1), demuxed):
+        if position <= stops[position]:
+            decoder.skip_frame = "DEFAULT" if position in wanted else unwanted
+            yield from decoder.decode(packet)
+        if position == stops[position]:
+            yield from decoder.decode(None)
+            decoder.flush_buffers()

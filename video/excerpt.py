@@ -1,0 +1,79 @@
+"""Cut a span out of a video, with the pictures and the clock that sampling sees."""
+
+import heapq
+from collections.abc import Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+
+from ..common.files import atomic
+from .colour import BT709, UNSPECIFIED, is_hdr, known_matrix
+from .picture import Screen, readable
+from .playback import on_screen, play
+from .streams import open_video
+
+MAX_RATE, STILLS_RATE = 60, 10  # frames a second
+SAMPLE_RATE = 48_000
+MAX_DRIFT = SAMPLE_RATE // 20  # samples that the sound may be early or late
+LIMITED_RANGE = 1
+
+
+def write_excerpt(source: Path, start: float, end: float, target: Path, height: int | None = None) -> None:
+    """Write an MP4 that any browser plays. It is encoded again, as only that is accurate to the frame."""
+    with atomic(target) as scratch, readable(), scratch.open("wb+") as file, av.open(file, "w", format="mp4") as clip:
+        container, film = open_video(source)
+        with container:
+            rate = Fraction(min(film.guessed_rate or 25, MAX_RATE))
+            screen, audible = Screen(film.sample_aspect_ratio, height), bool(container.streams.audio)
+        rate = rate if rate >= 1 else Fraction(STILLS_RATE)
+        video = clip.add_stream("libx264", rate, {"crf": "18", "preset": "veryfast"})
+        audio = clip.add_stream("aac", SAMPLE_RATE, layout="stereo") if audible else None
+        moments = (start + (n + 0.5) / rate for n in range(max(1, round((end - start) * rate))))
+        pictures = _pictures(on_screen(source, moments), screen, video, rate)
+        for frame in heapq.merge(pictures, _sound(source, start, end), key=lambda frame: frame.time):
+            stream: Any = video if isinstance(frame, av.VideoFrame) else audio
+            clip.mux(stream.encode(frame))
+        for stream in filter(None, [video, audio]):
+            clip.mux(stream.encode())
+
+
+def _pictures(frames: Iterator[av.VideoFrame], screen: Screen, stream: av.VideoStream, rate: Fraction) -> Iterator[Any]:
+    """The first also gives `stream` its size and its tags."""
+    shown, picture, encoder = None, av.VideoFrame(), stream.codec_context
+    for number, frame in enumerate(frames):
+        if shown is None:
+            tags = known_matrix(frame) or BT709, frame.color_primaries, frame.color_trc
+            encoder.colorspace, encoder.color_primaries, encoder.color_trc = [BT709] * 3 if is_hdr(frame) else tags
+            encoder.color_range = LIMITED_RANGE
+        if frame is not shown:
+            matrix = "ITU601" if encoder.colorspace == UNSPECIFIED else encoder.colorspace
+            picture = av.VideoFrame.from_ndarray(screen.rgb(frame))
+            picture = picture.reformat(format="yuv420p", dst_colorspace=matrix, dst_color_range=LIMITED_RANGE)
+        if shown is None:
+            stream.width, stream.height = picture.width, picture.height
+        shown, picture.pts, picture.time_base = frame, number, 1 / rate
+        yield picture
+
+
+def _sound(source: Path, start: float, end: float) -> Iterator[av.AudioFrame]:
+    resamplers: dict[tuple[str, str, int], av.AudioResampler] = {}  # a broadcast changes its layout midway
+    written, total = 0, round((end - start) * SAMPLE_RATE)
+    for time, frame in play(source, start, sound=True):
+        if time >= end:
+            return
+        if (kind := (frame.format.name, frame.layout.name, frame.sample_rate)) not in resamplers:
+            resamplers[kind] = av.AudioResampler("fltp", "stereo", SAMPLE_RATE)
+        frame.pts = None
+        parts = [part.to_ndarray() for part in resamplers[kind].resample(frame)]
+        samples = np.concatenate([np.empty((2, 0), np.float32), *parts], 1)
+        late = round((time - start) * SAMPLE_RATE) - written
+        if abs(late) > MAX_DRIFT or not written:
+            samples = np.pad(samples, ((0, 0), (late, 0))) if late > 0 else samples[:, -late:]
+        if (samples := samples[:, : total - written]).size:
+            piece = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples, np.float32), "fltp", "stereo")
+            piece.sample_rate, piece.time_base, piece.pts = SAMPLE_RATE, Fraction(1, SAMPLE_RATE), written
+            written += piece.samples
+            yield piece
