@@ -1,6 +1,7 @@
 """Queries beside faiss's flat search, and indexing beside a plain loop. These need OpenAI's ViT-B/32 weights."""
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -22,11 +23,13 @@ from prvr.model.matching import Stored
 from prvr.model.scorers import Affinity, BestFrame
 from prvr.model.scores import clip_scores
 from prvr.search import index_folder, open_library
+from prvr.search.hubs import frame_hubness
 
 from .inputs import Inputs
 from .measure import Row, command, timed
 
 FRAMES, QUERIES = 32, 100
+BACKBONE = os.environ.get("PRVR_BENCH_BACKBONE", "ViT-B-32")  # of the libraries that are queried
 NOISE = 0.35  # the length of what is added to a unit embedding; half is shared by a window's frames
 
 WARM_QUERIES = """
@@ -46,13 +49,17 @@ def run(inputs: Inputs) -> Iterator[Row]:
     videos = inputs.scratch("videos")
     for video in [*inputs.real_videos()[:10], inputs.video(480, 150, 250), inputs.video(480, 600, 30)]:
         (videos / video.name).symlink_to(video.resolve())
-    ours, _ = command("prvr-search", "index", videos, "--cache", inputs.scratch("library") / "library.h5")
+    ours, _ = command(
+        "prvr-search", "index", videos, "--backbone", "ViT-B-32", "--cache", inputs.scratch("library") / "library.h5"
+    )
     seconds = open_cache(inputs.folder / "library/library.h5").videos["duration"].sum()
     yield Row(
         f"prvr-search index, {seconds / 60:.0f} min of video", ours, "a plain loop", timed(lambda: _plain_loop(videos))
     )
 
-    seeds = inputs.made("seeds.h5", lambda path: index_folder(inputs.varied_videos() or videos, path, fps=0.25))
+    seeds = inputs.made(
+        "seeds.h5", lambda path: index_folder(inputs.varied_videos() or videos, path, fps=0.25, backbone=BACKBONE)
+    )
     texts = inputs.captions(QUERIES)
     for windows in (2_179, 100_000):
         path = inputs.made(f"library-{windows}.h5", lambda path, n=windows: _perturbed(open_cache(seeds), n, path))
@@ -97,7 +104,8 @@ def _perturbed(seeds: Cache, windows: int, path: Path) -> None:
             starts + np.arange(FRAMES) + 0.5,
             torch.nn.functional.normalize(frames, dim=-1).half().numpy(),
         )
-        return Clips(rows // 20, starts + np.array([0, FRAMES]), times, np.ones(times.shape, np.float32), embeddings)
+        spans, norms = starts + np.array([0, FRAMES]), np.ones(times.shape, np.float32)
+        return Clips(rows // 20, spans, times, norms, embeddings, hubness=frame_hubness(embeddings, seeds.bank))
 
     videos = pd.DataFrame({"id": np.arange(-(-windows // 20)).astype(str), "duration": 20.0 * FRAMES})
     parts = map(clips, np.array_split(np.arange(windows), windows // 500))
@@ -111,8 +119,9 @@ def _flat_search_and_recall(path: Path, texts: list[str]) -> tuple[Any, ...]:
     flat, scores, recalls = faiss.IndexFlatIP(embeddings.shape[2]), [], []
     for start in range(0, len(embeddings), 250):
         frames = embeddings[start : start + 250].astype(np.float32)
+        hubs = {"frames": torch.from_numpy(library.cache.clips.hubness[start : start + 250, :, None])}
         flat.add(frames.reshape(-1, frames.shape[2]))
-        scores.append(clip_scores(queries, Stored(torch.from_numpy(frames)), scorings))
+        scores.append(clip_scores(queries, Stored(torch.from_numpy(frames), hubs=hubs), scorings))
     for library.ranker.scorer, exact in zip(scorings, torch.cat(scores, 2).topk(10).indices.tolist()):
         kept = [len(set(best) & set(library.ranker.best(query, 10)[0])) for query, best in zip(queries, exact)]
         recalls.append((10 * float(np.mean(kept)), timed(lambda each=iter(texts): library.search(next(each)), 21)))  # noqa: B008

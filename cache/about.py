@@ -29,6 +29,7 @@ class SplitAbout(About):
     pooling: str | None = None  # if its protocol says
     event_slots: int | None = None
     queries_cut: int = 0
+    picture_mismatch: str | None = None  # a sentence, if the frames are not the picture that the model wants
     trained_on_videos: int | None = 0  # how many of them the model saw; None if that is not known
     overlap_is_published: bool = False  # whether those are a benchmark's own
 

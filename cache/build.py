@@ -3,11 +3,12 @@
 from contextlib import suppress
 from pathlib import Path
 
+from ..common.backbones import resolve_backbone
 from ..common.console import say
 from ..common.errors import UserError, listing
 from ..common.files import exclusive
 from ..common.formats import differences
-from ..model.identity import canonical, has_weights_of, model_fingerprint, moved_to
+from ..model.identity import has_weights_of, model_fingerprint, moved_to
 from ..model.run_folder import features_of, load_adapter, only_run
 from .contents import Cache
 from .file import open_cache
@@ -51,10 +52,10 @@ def build_cache(
     else:
         if (
             backbone
-            and canonical(backbone) != old.adapter.spec.backbone
-            and not has_weights_of(canonical(backbone), old.adapter)
+            and resolve_backbone(backbone) != old.adapter.spec.backbone
+            and not has_weights_of(resolve_backbone(backbone), old.adapter)
         ):
-            settings["backbone"] = canonical(backbone)
+            settings["backbone"] = resolve_backbone(backbone)
         _refuse(path, differences(vars(old.about) | {"backbone": old.adapter.spec.backbone}, settings))
         if (source := _source_that_moved_on(old, backbone)) is None:
             return old

@@ -66,12 +66,15 @@ def export(
 
 @app.command()
 def fetch(backbone: Backbone = None) -> None:
-    """Download a backbone's weights now, for machines that cannot."""
-    from ..model.encoders.backbone import load_backbone, resolve_backbone
+    """Download a backbone's weights and tokenizer now, for machines that cannot."""
+    from ..common.backbones import resolve_backbone
+    from ..model.encoders.backbone import load_backbone
+    from ..model.encoders.tokens import load_tokenizer
     from ..model.spec import DEFAULT_BACKBONE
 
-    load_backbone(backbone or DEFAULT_BACKBONE)
-    say(f"{resolve_backbone(backbone or DEFAULT_BACKBONE)} is in Hugging Face's cache, which $HF_HOME names.")
+    load_backbone(name := resolve_backbone(backbone or DEFAULT_BACKBONE))
+    load_tokenizer(name)
+    say(f"{name} is in Hugging Face's cache, which $HF_HOME names.")
 
 
 def _show_info(cache: "Cache", as_json: bool) -> None:

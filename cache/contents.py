@@ -28,6 +28,7 @@ class Clips:
     event_tokens: Any = None  # [C,E,D] and [C,D] float16, from a contextualizer
     video_tokens: Any = None
     padding: Any = None  # [C] frames at a clip's end that only fill it up, where clips are made of events
+    hubness: Any = None  # [C,T] in a library: how well each frame matches everyday sentences
     crc32: Any = None  # [C] of the packed samples, so that a rebuild encodes only those that are new
 
     @staticmethod

@@ -36,6 +36,7 @@ def cache_of(model: VideoCLIP, split: Split, adapter: Adapter, bank: Sequence[st
         pooling=dataset.benchmark.pooling,
         event_slots=dataset.sampling.events,
         queries_cut=cut,
+        picture_mismatch=picture_mismatch(model, split),
     )
     return Cache(
         adapter,
@@ -45,6 +46,15 @@ def cache_of(model: VideoCLIP, split: Split, adapter: Adapter, bank: Sequence[st
         embed_texts(model, bank)[0],
         about,
         None if split.events is None else stored_events(split.events),
+    )
+
+
+def picture_mismatch(model: VideoCLIP, split: Split) -> str | None:
+    if (packed := split.dataset.sampling.picture) == model.picture:
+        return None
+    return (
+        f"The frames are {packed}, and this model wants them {model.picture}. "
+        f"prvr-prep --backbone {model.spec.backbone} packs those."
     )
 
 

@@ -25,7 +25,8 @@ def export_model(run: str | Path, out: str | Path, overwrite: bool = False) -> P
     import open_clip
     from safetensors.torch import save_file
 
-    from ..model.encoders.backbone import open_clip_name
+    from ..common.backbones import open_clip_name
+    from ..model.encoders.tokens import load_tokenizer
     from ..model.merge import merged_backbone, refuse_unless_mergeable
 
     adapter, out = load_adapter(run), Path(out)
@@ -41,6 +42,7 @@ def export_model(run: str | Path, out: str | Path, overwrite: bool = False) -> P
         with atomic(out / "open_clip_model.safetensors") as scratch:
             save_file({name: tensor.contiguous() for name, tensor in clip.state_dict().items()}, scratch)
         write_atomic(out / "open_clip_config.json", json.dumps(config, indent=1))
+        load_tokenizer(adapter.spec.backbone).save(out)
     return out
 
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 CachePath = Annotated[Path, Option(help="The HDF5 file.")]
 Run = Annotated[Path | None, Option(help="A run folder or an adapter file; also names its shards.")]
-Backbone = Annotated[str | None, Option(help="An open_clip ViT: MODEL or MODEL:TAG. [default: ViT-B-32]")]
+Backbone = Annotated[str | None, Option(help="An open_clip model: MODEL or MODEL:TAG. [default: ViT-B-32]")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. [default: cuda if there is one]")]
 Precision = Annotated[str | None, Option(help="fp32, bf16 or fp16. [default: the device's fastest]")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]

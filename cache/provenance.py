@@ -59,6 +59,8 @@ def staleness(cache: Cache) -> str | None:
 def name_model(adapter: Adapter, run: Path | None) -> str:
     if run is None:
         return f"plain CLIP {adapter.spec.backbone}"
+    if adapter.epoch == 0:
+        return f"{run}, as it started, which no epoch beat"
     return f"{run}, epoch {adapter.epoch} of {adapter.origin['epochs']}" if adapter.epoch else str(run)
 
 
@@ -82,7 +84,7 @@ def describe_model(cache: Cache) -> str:
 
 def caveats(cache: Cache) -> list[str]:
     """What a reader must know before trusting a figure of this cache."""
-    about, origin, notes = cache.data, cache.adapter.origin, [staleness(cache)]
+    about, origin, notes = cache.data, cache.adapter.origin, [staleness(cache), cache.data.picture_mismatch]
     if seen := about.trained_on_videos:
         notes.append(f"The model was trained on {seen:,} of these videos.")
     elif about.trained_on_videos is None:

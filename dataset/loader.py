@@ -12,7 +12,6 @@ import simplejpeg
 
 from ..common.cores import usable_cores
 from ..common.remote import is_remote
-from ..video.picture import SIZE
 from .folder import Split
 from .samples import decode_sample
 
@@ -26,7 +25,7 @@ Pick = Callable[[int, list[float]], np.ndarray]  # a clip and its packed frames'
 @dataclass(frozen=True)
 class Batch:
     clips: np.ndarray  # [C] rows of the split's clips
-    frames: np.ndarray  # [C,T,224,224,3] uint8 RGB
+    frames: np.ndarray  # [C,T,size,size,3] uint8 RGB
     times: np.ndarray  # [C,T] seconds in the video
     padding: np.ndarray  # [C] frames at a clip's end that only fill it up
 
@@ -75,7 +74,7 @@ def stream(
     Threads decode straight into the array from `allocate`, without the GIL, so nothing is copied or pickled.
     """
     segments, choices = split.dataset.sampling.frames, split.dataset.sampling.choices(split.name)
-    allocate = allocate or recycling()
+    allocate, size = allocate or recycling(), split.dataset.sampling.size
 
     def fill(batch: Batch, row: int) -> None:
         clip = int(batch.clips[row])
@@ -94,7 +93,7 @@ def stream(
     threads = ThreadPoolExecutor(workers or max(usable_cores(), REMOTE_READS * is_remote(split.dataset.folder)))
     try:
         for clips in batches:
-            frames, times = allocate((len(clips), segments, SIZE, SIZE, 3)), np.empty((len(clips), segments))
+            frames, times = allocate((len(clips), segments, size, size, 3)), np.empty((len(clips), segments))
             batch = Batch(clips, frames, times, split.padding[clips])
             ahead.append((batch, [threads.submit(fill, batch, row) for row in range(len(clips))]))
             if len(ahead) > BATCHES_AHEAD:

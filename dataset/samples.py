@@ -48,9 +48,9 @@ def _encode_sample(video_id: str, source: str, number: int, clip: Clip, clips: i
     # WebDataset cuts a name at its first dot, and one tar header holds only 100 bytes of it.
     key = f"{re.sub(r'[^A-Za-z0-9_]', '_', video_id)[:60]}-{digest(video_id)}-{number}"
     about = {"video_id": video_id, "start": clip.start, "end": clip.end, "times": clip.times}
-    about |= {"duration": clip.duration, "clips": clips, "source": source, "frames_crc32": _checksum(clip.jpegs)}
+    about |= {"duration": clip.duration, "clips": clips, "source": source, "frames_crc32": _checksum(clip.pictures)}
     about |= {name: value for name, value in {"padding": clip.padding, "damaged": clip.damaged}.items() if value}
-    files = {"json": json.dumps(about).encode()} | {f"{n:03}.jpg": jpeg for n, jpeg in enumerate(clip.jpegs)}
+    files = {"json": json.dumps(about).encode()} | {f"{n:03}.jpg": jpeg for n, jpeg in enumerate(clip.pictures)}
     parts = []
     for suffix, content in files.items():
         header = tarfile.TarInfo(f"{key}.{suffix}")

@@ -1,12 +1,14 @@
 """How a dataset's videos were sampled."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from pydantic import with_config
 
 from ..common.errors import UserError
 from ..common.settings import STRICT
+from ..video.picture import SIZE, Picture
 from ..video.sampler import MAX_FRAME_RATE
 
 MAX_FRAMES = 1000  # a sample numbers its frames in three digits
@@ -20,6 +22,8 @@ class Sampling:
     frame_rate: float | None = None  # of folders of frames
     window: float | None = None  # the longest clip in seconds, where long videos are cut into several
     events: int | None = None  # events a clip, which share its frames equally
+    size: int = SIZE
+    fit: Literal["crop", "squash"] = "crop"
 
     def __post_init__(self) -> None:
         if self.jitter < 1 or self.jitter % 2 == 0:
@@ -35,6 +39,10 @@ class Sampling:
             raise UserError(
                 f"A clip is {self.events} events. Leave out --window, and make --frames a multiple of that."
             )
+
+    @property
+    def picture(self) -> Picture:
+        return Picture(self.size, self.fit)
 
     def choices(self, split: str) -> int:
         """How many frames a segment holds in this split."""

@@ -4,10 +4,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..common.backbone_folders import files_fingerprint
 from ..common.errors import UserError
 from ..common.formats import Format, Json, digest
 from ..common.settings import checked
-from .folders import files_fingerprint
 from .migration import unfolded
 from .spec import ModelSpec
 from .tensors import Tensors, dump_tensors, load_tensors

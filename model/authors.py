@@ -9,13 +9,13 @@ from typing import Any
 import safetensors.torch
 import torch
 
+from ..common.backbone_folders import files_fingerprint
+from ..common.backbones import resolve_backbone
 from ..common.errors import UserError
 from ..common.files import read_text
 from ..common.settings import checked
 from ..manifests.readers import parse_json
 from .adapter import Adapter
-from .encoders.backbone import resolve_backbone
-from .folders import files_fingerprint
 from .spec import DEFAULT_BACKBONE, ModelSpec
 from .tensors import Tensors
 

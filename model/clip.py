@@ -2,29 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-import open_clip
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..common.backbones import backbone_config, resolve_backbone, wanted_picture
 from ..common.errors import UserError
+from ..video.picture import Picture
 from .contextualizer import Contextualizer
 from .encoders.attention import GroupedAttention
-from .encoders.backbone import resolve_backbone
-from .encoders.fast import ImageTower, TextTower
-from .encoders.lora import ADAPTER, add_lora
+from .encoders.choice import choose_towers
+from .encoders.fast import PatchTower
+from .encoders.lora import stored_name
+from .encoders.tokens import load_tokenizer
 from .merge import BASE, backbone_under
 from .method import through_frames, through_queries
 from .own_method import PREFIX, new_method
 from .runtime import Runtime
 from .spec import ModelSpec
 from .tensors import Tensors
-
-shared_tokenizer = cache(open_clip.SimpleTokenizer)
 
 
 class VideoCLIP(nn.Module):
@@ -38,19 +37,16 @@ class VideoCLIP(nn.Module):
         self.spec = replace(spec, backbone=resolve_backbone(spec.backbone))
         clip, self.weights = backbone_under(spec, tensors or {})
         self.logit_scale: float = clip.logit_scale.exp().item()
-        self.image, self.text = ImageTower(clip.visual), TextTower(clip)
-        self.width: int = self.image.head.projection.out_features
-        self.max_tokens = min(spec.max_tokens, len(self.text.positions))
+        self.image, self.text = choose_towers(clip, backbone_config(self.spec.backbone))
+        self.width, self.max_tokens = self.image.width, min(spec.max_tokens, self.text.context)
+        self.picture = Picture(*wanted_picture(self.spec.backbone))
         self.requires_grad_(False)
 
-        if spec.finetune:
-            self.image.blocks.requires_grad_(True)
-        elif spec.lora_rank:
+        if spec.lora_rank and not spec.finetune:
             for tower in sorted(set(spec.lora_towers)):
-                add_lora(getattr(self, tower), spec.lora_layers, spec.lora_rank, spec.lora_alpha)
-        if spec.frame_embedding:
-            self.image.frame_embedding = nn.Parameter(torch.zeros(spec.frames or 0, self.image.positions.shape[1]))
-        self._group_last_blocks()
+                getattr(self, tower).add_lora(spec.lora_layers, spec.lora_rank, spec.lora_alpha)
+        if spec.finetune or spec.frame_embedding or spec.groups:
+            self._change_image_blocks()
         self.global_attention = None
         if spec.global_attention:
             self.global_attention = nn.MultiheadAttention(self.width, spec.global_attention_heads, batch_first=True)
@@ -61,8 +57,18 @@ class VideoCLIP(nn.Module):
             self.contextualizer = Contextualizer(self.width, spec.contextualizer, spec.event_frames)
         self.method = new_method(spec)
 
-    def _group_last_blocks(self) -> None:
-        spec, blocks = self.spec, self.image.blocks
+    def _change_image_blocks(self) -> None:
+        spec, tower = self.spec, self.image
+        if not isinstance(tower, PatchTower):
+            raise UserError(
+                f"groups, frame_embedding and finetune need a CLIP or SigLIP ViT, which {spec.backbone} is not. "
+                "Leave them out: LoRA and global attention train on it."
+            )
+        blocks: Any = tower.blocks
+        if spec.finetune:
+            blocks.requires_grad_(True)
+        if spec.frame_embedding:
+            tower.frame_embedding = nn.Parameter(torch.zeros(spec.frames or 0, tower.positions.shape[1]))
         if len(spec.groups) > len(blocks):
             raise UserError(f"groups has {len(spec.groups)} sizes, and {spec.backbone} only {len(blocks)} blocks.")
         for number, size in enumerate(spec.groups):
@@ -72,16 +78,14 @@ class VideoCLIP(nn.Module):
                 attention = GroupedAttention(spec.frames or 0, size, shift, spec.grouping == "sliding", bias_start)
                 blocks[number - len(spec.groups)].grouped = attention
 
-    def place(self, runtime: Runtime) -> Self:
-        runtime.place(self)
+    def place(self, runtime: Runtime, lazy_words: bool = False) -> Self:
+        runtime.place(self, lazy_words)
         self.runtime = runtime
         return self
 
     def trained(self) -> dict[str, Tensor]:
         """The tensors of the adapter, by their names in its file."""
-        own: dict[str, Tensor] = {
-            name.replace(f".{ADAPTER}", ""): p for name, p in self.named_parameters() if p.requires_grad
-        }
+        own: dict[str, Tensor] = {stored_name(name): p for name, p in self.named_parameters() if p.requires_grad}
         return own | ({} if self.method is None else self.method.state_dict(prefix=PREFIX, keep_vars=True))
 
     @torch.no_grad()
@@ -95,12 +99,12 @@ class VideoCLIP(nn.Module):
             tensor.copy_(torch.tensor(own[name]))
 
     def tokenize(self, texts: Sequence[str]) -> tuple[list[list[int]], int]:
-        """Token ids without padding, and how many texts had to be cut. The end token always survives."""
-        tokenizer = shared_tokenizer()
-        room = self.max_tokens - 2
-        words = [tokenizer.encode(text) for text in texts]
-        tokens = [[tokenizer.sot_token_id, *ids[:room], tokenizer.eot_token_id] for ids in words]
-        return tokens, sum(len(ids) > room for ids in words)
+        """Token ids as the text tower takes them, and how many texts had to be cut. The end token always survives."""
+        tokenizer = load_tokenizer(self.spec.backbone)
+        rows, cut = tokenizer(texts, self.max_tokens)
+        if self.text.padded:
+            rows = [row + [tokenizer.pad] * (self.text.context - len(row)) for row in rows]
+        return rows, cut
 
     def encode_text(self, tokens: Sequence[Sequence[int]]) -> Tensor:
         """-> [Q,D], of unit length"""

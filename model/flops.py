@@ -1,15 +1,18 @@
 """What encoding a clip costs, counting a multiply-add as two."""
 
 from .clip import VideoCLIP
+from .encoders.fast import PatchTower
 
 
 def clip_gflops(model: VideoCLIP, as_in_paper: bool = False) -> float:
     """The paper runs every token through the last block, and projects a frame again for each sliding group."""
     tower, frames = model.image, model.spec.frames or 1
+    assert isinstance(tower, PatchTower)
     tokens, width = tower.positions.shape
-    total = frames * ((tokens - 1) * tower.patches.weight.numel() + width * model.width)
+    pooling = width * model.width if tower.class_tokens else 2 * tokens * width**2
+    total = frames * ((tokens - tower.class_tokens) * tower.patches.weight.numel() + pooling)
     for block in tower.blocks:
-        queries = 1 if block is tower.blocks[-1] and not as_in_paper else tokens
+        queries = 1 if block is tower.blocks[-1] and tower.class_tokens and not as_in_paper else tokens
         size = block.grouped.size if block.grouped else 1
         attending = size * (frames - size + 1) if block.grouped and block.grouped.sliding else frames
         projected = attending if as_in_paper else frames
@@ -23,4 +26,6 @@ def clip_gflops(model: VideoCLIP, as_in_paper: bool = False) -> float:
 
 
 def describe_flops(model: VideoCLIP) -> str:
+    if not isinstance(model.image, PatchTower):
+        return f"{model.spec.backbone} runs through open_clip's own modules."
     return f"A clip takes {clip_gflops(model):.1f} GFLOPs ({clip_gflops(model, True):.1f} as the ITA paper counts)."

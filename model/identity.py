@@ -5,23 +5,16 @@ from functools import lru_cache
 
 from pydantic import TypeAdapter
 
+from ..common.backbone_folders import files_fingerprint, folder_of
+from ..common.backbones import resolve_backbone
 from ..common.errors import UserError
 from ..common.formats import digest
 from .adapter import Adapter
-from .folders import LOCAL, files_fingerprint, folder_of
 from .spec import DEFAULT_BACKBONE, ModelSpec, plain_clip
 
 
-def canonical(backbone: str) -> str:
-    if folder := folder_of(backbone):
-        return f"{LOCAL}{folder}"
-    from .encoders.backbone import resolve_backbone  # imports torch, which reading a cache does without
-
-    return resolve_backbone(backbone)
-
-
 def plain_adapter(backbone: str | None = None) -> Adapter:
-    name = canonical(backbone or DEFAULT_BACKBONE)
+    name = resolve_backbone(backbone or DEFAULT_BACKBONE)
     return Adapter(plain_clip(name), files=files_fingerprint(name))
 
 
@@ -48,7 +41,7 @@ def has_weights_of(backbone: str, adapter: Adapter) -> bool:
 
 def moved_to(backbone: str | None, adapter: Adapter, name: object) -> Adapter:
     """The adapter on the backbone that the user named, which must be its own, if perhaps in another folder."""
-    if backbone is None or (backbone := canonical(backbone)) == adapter.spec.backbone:
+    if backbone is None or (backbone := resolve_backbone(backbone)) == adapter.spec.backbone:
         return adapter
     if not has_weights_of(backbone, adapter):
         raise UserError(f"{name} was trained on {adapter.spec.backbone}, not {backbone}. Leave out --backbone.")

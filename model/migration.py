@@ -12,7 +12,7 @@ def unfolded(tensors: Tensors, backbone: str, power: int = 1) -> Tensors:
     layers = {name: found[1] for name in tensors if (found := FOLDED.search(name))}
     if not layers:
         return tensors
-    from .encoders.backbone import backbone_config
+    from ..common.backbones import backbone_config
     from .encoders.block import QUICK_GELU_SLOPE
 
     slope = QUICK_GELU_SLOPE if backbone_config(backbone).get("quick_gelu") else 1.0

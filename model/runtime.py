@@ -15,7 +15,9 @@ from torch.utils.checkpoint import checkpoint
 
 from ..common.errors import UserError
 from .device import pick_device
-from .encoders.fast import Head, ImageTower
+from .encoders.fast import Head, PatchTower
+from .encoders.stock import StockTower
+from .encoders.towers import ImageTower
 from .method import Method
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -41,15 +43,24 @@ class Runtime:
     def dtype(self) -> torch.dtype:
         return PRECISIONS[self.precision]
 
-    def place(self, model: torch.nn.Module) -> None:
-        """Move a model here. What is trained, the heads and a user's method stay in fp32."""
-        heads = {p for module in model.modules() if isinstance(module, Head | Method) for p in module.parameters()}
-        for parameter in model.parameters():
-            exact = parameter.requires_grad or parameter in heads
+    def place(self, model: torch.nn.Module, lazy_words: bool = False) -> None:
+        """Move a model here. What is trained, the heads, a user's method and open_clip's own modules stay in fp32.
+
+        With `lazy_words` the table of words stays in its file, from which only the rows that are used are read.
+        """
+        exact = {
+            p for each in model.modules() if isinstance(each, Head | Method | StockTower) for p in each.parameters()
+        }
+        lazy = {each.weight for each in model.modules() if lazy_words and isinstance(each, torch.nn.Embedding)}
+        for parameter in set(model.parameters()) - lazy:
+            dtype = torch.float32 if parameter.requires_grad or parameter in exact else self.dtype
             # Always a copy: one tensor left in the weights' file would keep all of that mapped.
-            parameter.data = parameter.data.to(self.device, torch.float32 if exact else self.dtype, copy=True)
+            parameter.data = parameter.data.to(self.device, dtype, copy=True)
         for buffer in model.buffers():
-            buffer.data = buffer.data if buffer.is_meta else buffer.data.to(self.device)
+            buffer.data = buffer.data.to(self.device)
+        for tower in model.modules():
+            if isinstance(tower, StockTower):
+                tower.precision = self.dtype
 
     @property
     def allocate(self) -> Callable[[tuple[int, ...]], np.ndarray] | None:
@@ -70,14 +81,14 @@ class Runtime:
 
         The batch stays whole, so the gradients are the same however little memory there is.
         """
-        values = frames.shape[1] * tower.positions.numel()
-        saved = SAVED_VALUES * len(tower.blocks) if torch.is_grad_enabled() else 0
+        values = frames.shape[1] * tower.values
+        saved = SAVED_VALUES * tower.depth if torch.is_grad_enabled() else 0
         fitting = max(1, int(self.activation_bytes / (values * (saved + WORKING_VALUES) * self.dtype.itemsize)))
         size = min(fitting, max(1, CPU_CHUNK_VALUES // values)) if self.device.type == "cpu" else fitting
         chunks = frames.to(self.device, non_blocking=True).tensor_split(math.ceil(len(frames) / size))
 
         def encode(chunk: Tensor) -> Tensor:
-            with self._attention_kernels(len(tower.positions)):
+            with self._attention_kernels(tower):
                 return tower(chunk)
 
         # The last chunks are the first that the backward pass frees.
@@ -93,8 +104,13 @@ class Runtime:
 
         The text tower stays eager: its shapes change with every batch, and it runs in the image tower's shadow.
         """
-        work = frame_passes * tower.positions.numel() * len(tower.blocks)
-        if self.device.type == "cuda" and work >= COMPILE_FROM_VALUES and self._can_compile():
+        work = frame_passes * tower.values * tower.depth
+        if (
+            self.device.type == "cuda"
+            and isinstance(tower, PatchTower)
+            and work >= COMPILE_FROM_VALUES
+            and self._can_compile()
+        ):
             compile_tower(tower)
 
     def _can_compile(self) -> bool:
@@ -105,14 +121,14 @@ class Runtime:
         return True
 
     @contextlib.contextmanager
-    def _attention_kernels(self, tokens: int) -> Iterator[None]:
+    def _attention_kernels(self, tower: ImageTower) -> Iterator[None]:
         # On short sequences the memory-efficient kernel is twice as fast as flash attention.
-        short = self.device.type == "cuda" and tokens <= 64
+        short = self.device.type == "cuda" and isinstance(tower, PatchTower) and len(tower.positions) <= 64
         with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]) if short else contextlib.nullcontext():
             yield
 
 
-def compile_tower(tower: ImageTower, compiler: Callable = torch.compile) -> None:
+def compile_tower(tower: PatchTower, compiler: Callable = torch.compile) -> None:
     """Block by block, so that equal blocks share one graph."""
     # Each kind of block has a graph for training and one for encoding.
     torch.compiler.config.recompile_limit = 64

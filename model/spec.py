@@ -8,7 +8,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, with_config
 from ..common.errors import UserError
 from ..common.settings import STRICT
 
-DEFAULT_BACKBONE = "ViT-B-32"
+DEFAULT_BACKBONE = "ViT-B-32"  # the papers'
 
 POOLINGS = {
     "mean": "mean of the frames",

@@ -25,6 +25,9 @@ def prep(
     jitter: Annotated[int | None, Option(help="Training frames packed a segment; odd. [default: 3]")] = None,
     frame_rate: Annotated[float | None, Option(help="Frames a second, in folders of frames.")] = None,
     window: Annotated[float | None, Option(help="Cut long videos into clips of at most this many seconds.")] = None,
+    backbone: Annotated[
+        str | None, Option(help="Pack the picture that this model wants. [default: 224, cropped]")
+    ] = None,
     workers: Annotated[int | None, Option(min=1, help="Decoding processes. [default: one a core]")] = None,
     ray: Annotated[
         str | None, Option(metavar="ADDRESS", help="Decode on a Ray cluster: auto, local or HOST:PORT.")

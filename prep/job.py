@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ..common.backbones import wanted_picture
 from ..common.cluster import cluster_runner
 from ..common.console import say
 from ..common.errors import UserError
@@ -37,6 +38,7 @@ def prepare(
     jitter: int | None = None,
     frame_rate: float | None = None,
     window: float | None = None,
+    backbone: str | None = None,
     workers: int | None = None,
     ray: str | None = None,
     manifest_only: bool = False,
@@ -66,7 +68,8 @@ def prepare(
             return of_splits(records, benchmark, location, splits, output.splits)
 
         records = ksrl.choose_clips(read, root, labels, only_at_hand=bool(videos)) if labels else read()
-        chosen = {"frames": frames, "jitter": jitter, "frame_rate": frame_rate, "window": window}
+        chosen: dict[str, Any] = {"frames": frames, "jitter": jitter, "frame_rate": frame_rate, "window": window}
+        chosen |= dict(zip(("size", "fit"), wanted_picture(backbone))) if backbone else {}
         manifest = build_manifest(select(in_seconds(records, {}) if manifest_only else records))
         sampling = choose_sampling(manifest, benchmark.sampling, output.frame_rate, chosen)
         if not output.packed:

@@ -18,6 +18,7 @@ from ..dataset.sampling import Sampling
 from ..manifests.manifest import Manifest
 from ..video.fingerprints import fingerprint
 from ..video.frame_folder import Media
+from ..video.picture import SIZE, Keeping
 from ..video.sampler import ClipPlan, sample_clips
 from ..video.timeline import describe_damage
 from .checks import check_for_copies, refuse_empty_splits, stop_unless
@@ -39,7 +40,7 @@ class Job:
     media: Media
     content: str  # as much of its fingerprint as is known
     plan: ClipPlan
-    frame_rate: float | None
+    sampling: Sampling
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,13 @@ class Work:
 
     def job(self, video: Video, media: Media, content: str = "") -> Job:
         media = media.absolute() if isinstance(media, Path) else media  # a cluster's workers start elsewhere
-        return Job(video, media, content, self.plans[video], self.sampling.frame_rate)
+        return Job(video, media, content, self.plans[video], self.sampling)
 
 
 def pack_video(job: Job) -> bytes:
     source = f"{fingerprint(job.media, job.content)}-{job.plan.fingerprint}"
-    return encode_samples(job.video[1], source, sample_clips(job.media, job.plan, job.frame_rate))
+    clips = sample_clips(job.media, job.plan, job.sampling.frame_rate, Keeping(job.sampling.picture))
+    return encode_samples(job.video[1], source, clips)
 
 
 def pack_dataset(
@@ -129,7 +131,9 @@ def pack(output: Output, work: Work, run: Runner) -> dict[Video, str]:
     jobs = _jobs_left(output, list(home), work)
     archived = {video for video in home.keys() - output.packed if video[1] not in work.media}
     pending = {job.video for job in jobs} | archived
-    _announce(store.folder, [work.plans[video] for video in pending])
+    _announce(
+        store.folder, [work.plans[video] for video in pending], round(BYTES_A_FRAME * (work.sampling.size / SIZE) ** 2)
+    )
     store.remember_homes(home)
 
     for shard in list(store.shards):
@@ -181,13 +185,13 @@ def _archive_jobs(work: Work, videos: set[Video]) -> Iterator[Job]:
         yield from (work.job((split, video_id), frames) for split in splits if (split, video_id) in videos)
 
 
-def _announce(folder: Path, plans: list[ClipPlan]) -> None:
+def _announce(folder: Path, plans: list[ClipPlan], bytes_a_frame: int) -> None:
     frames = sum(plan.count * max(1, -(-len(plan.events) // plan.slots)) for plan in plans)
-    needed, free = frames * BYTES_A_FRAME, shutil.disk_usage(folder).free
+    needed, free = frames * bytes_a_frame, shutil.disk_usage(folder).free
     sizes = f"about {decimal(needed)} of disk, and {decimal(free)} are free"
     if needed / 2 > free:  # plain footage may take half the estimate
         raise UserError(f"{folder} needs {sizes}. Make room, or choose another --out.")
     if plans and plans[0].window:
-        sizes = f"about {decimal(round(plans[0].count * BYTES_A_FRAME * 3600 / plans[0].window))} of disk an hour"
+        sizes = f"about {decimal(round(plans[0].count * bytes_a_frame * 3600 / plans[0].window))} of disk an hour"
     if plans:
         say(f"Packing {len(plans):,} videos. They need {sizes}.")

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..cache.options import AsJson, Backbone, CachePath, Device, own_code
+from ..cache.options import AsJson, CachePath, Device, own_code
 from ..common.cli import new_app, run, taking
 from ..common.console import say, show, show_table
 from ..common.errors import UserError
@@ -27,8 +27,8 @@ def index(
     _: None,
     folder: Annotated[Path, Argument(metavar="DIR", help="Searched recursively.")],
     cache: CachePath = LIBRARY,
-    run: Annotated[Path | None, Option(help="A run folder or an adapter file. [default: plain CLIP]")] = None,
-    backbone: Backbone = None,
+    run: Annotated[Path | None, Option(help="A run folder or an adapter file. [default: the plain backbone]")] = None,
+    backbone: Annotated[str | None, Option(help="An open_clip model. [default: ViT-B-16-SigLIP2]")] = None,
     fps: Annotated[float | None, Option(help="Frames a second. [default: 1, or as the run was trained]")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a library made otherwise.")] = False,
     workers: Annotated[int | None, Option(min=1, help="Decoding processes. [default: one a core]")] = None,

@@ -11,23 +11,27 @@ from ..cache.about import Indexing, LibraryAbout
 from ..cache.contents import Cache
 from ..cache.file import open_cache
 from ..cache.provenance import describe_model, name_model
+from ..common.backbone_folders import files_fingerprint
+from ..common.backbones import resolve_backbone, wanted_picture
 from ..common.console import progress, say
 from ..common.errors import Unreadable, UserError, listing
-from ..common.files import exclusive, link, through_link
+from ..common.files import exclusive, link, scratch_folder, through_link
 from ..common.workers import local_runner
 from ..model.adapter import Adapter
-from ..model.folders import files_fingerprint
-from ..model.identity import canonical, has_weights_of, moved_to, plain_adapter, same_model
+from ..model.identity import has_weights_of, moved_to, plain_adapter, same_model
 from ..model.run_folder import load_adapter
 from ..video.files import video_files
 from ..video.fingerprints import fingerprint, glance_in, is_whole
 from ..video.migration import was_sampled_rightly
+from ..video.picture import Keeping, Picture
 from ..video.sampler import MAX_FRAME_RATE, Clip, ClipPlan, sample_clips
 from ..video.timeline import Spans, describe_damage
 from .files import File, files_elsewhere, known_files, survey
 from .shortlist import keep_in_step
+from .spool import CannotSpool, Spool
 from .writer import LibraryWriter
 
+SEARCH_BACKBONE = "ViT-B-16-SigLIP2"
 WINDOW_FRAMES = 8  # for models that take any number: few, so that a short video costs little
 
 
@@ -37,13 +41,18 @@ class Job:
     source: str
     plan: ClipPlan
     earlier_times: np.ndarray | None  # of the frames that version 0.1.0 took from it
+    spool: Spool
+    picture: Picture
 
-    def sample(self) -> tuple[str, list[Clip] | None]:
+    def sample(self) -> tuple[str, list[Clip] | None] | OSError:
         """The file's whole fingerprint, and its clips unless the earlier ones are right."""
         source = fingerprint(self.media, self.source)
         if self.earlier_times is not None and was_sampled_rightly(self.media, self.plan, self.earlier_times):
             return source, None
-        return source, sample_clips(self.media, self.plan)
+        try:
+            return source, sample_clips(self.media, self.plan, keeping=Keeping(self.picture, self.spool.add))
+        except CannotSpool as error:
+            return OSError(*error.args)
 
 
 def index_folder(
@@ -76,7 +85,13 @@ def index_folder(
             say(f"Left out ({len(failures):,}):\n{listing((f'{k}: {v}' for k, v in failures.items()), 100)}")
         if not files:
             raise UserError(f"None of the videos under {folder} can be read, so {path} was not changed.")
-        if changed := files != known or writer.encoded > 0 or not old or old.adapter.spec != writer.adapter.spec:
+        if (
+            changed := files != known
+            or writer.encoded > 0
+            or not old
+            or old.adapter.spec != writer.adapter.spec
+            or old.clips.hubness is None
+        ):
             writer.publish(files)
         writer.parts.tidy()
         keep_in_step(library := open_cache(path))
@@ -108,23 +123,31 @@ def _encode(
     whole, causes = {}, {}
 
     def jobs() -> Iterator[Job]:
+        size, fit = wanted_picture(writer.adapter.spec.backbone) if needing else (0, "")
+        picture = Picture(size, "crop-wide" if fit == "crop" else fit)
         for source, file in needing.items():
             earlier = writer.load(glance_in(source)).times if writer.has(glance_in(source)) else None
-            yield Job(Path(file.id), source, writer.plan, earlier)
+            yield Job(Path(file.id), source, writer.plan, earlier, Spool(scratch / source, size), picture)
 
     def current() -> Iterator[File]:
         for _, file in sorted(files.items()):
             if file.source not in causes:
                 yield replace(file, source=whole.get(file.source, file.source))
 
-    with progress("Indexing", len(needing)) as advance:
+    with (
+        scratch_folder(writer.parts.folder.with_suffix(".pictures")) as scratch,
+        progress("Indexing", len(needing)) as advance,
+    ):
         for job, outcome in local_runner(workers)(Job.sample, jobs()):
             if isinstance(outcome, Unreadable):
                 causes[job.source] = str(outcome)
+            elif isinstance(outcome, OSError):
+                raise outcome
             else:
                 whole[job.source], clips = outcome
-                writer.add(whole[job.source], clips) if clips else writer.confirm(whole[job.source])
+                writer.add(whole[job.source], clips, job.spool) if clips else writer.confirm(whole[job.source])
                 writer.publish_if_due(current())
+            job.spool.path.unlink(missing_ok=True)
             advance(1)
     failures = {file.id: causes[file.source] for file in files.values() if file.source in causes}
     return [file for file in current() if writer.has(file.source)], failures
@@ -137,13 +160,13 @@ def _settings(
     if old and not old.library:
         raise UserError(f"{path} is a dataset's cache, not a library. Name another --cache.")
     old_fps = old.library.library.fps if old and old.library else None
-    own = old and (not backbone or has_weights_of(canonical(backbone), old.adapter))
+    own = old and (not backbone or has_weights_of(resolve_backbone(backbone), old.adapter))
     if run:
         adapter, ways = moved_to(backbone, load_adapter(run, backbone), run), link(Path(run), through_link(path).parent)
     elif old and own and (old.about.run or not files_fingerprint(backbone or old.adapter.spec.backbone)):
         adapter, ways = moved_to(backbone, old.adapter, path), old.about.run
     else:
-        adapter, ways = plain_adapter(backbone or (old and old.adapter.spec.backbone) or None), None
+        adapter, ways = plain_adapter(backbone or (old.adapter.spec.backbone if old else SEARCH_BACKBONE)), None
     same = old and same_model(old.adapter, adapter)
     if fps is None:
         as_trained = adapter.origin.get("frame_rate", 1.0) if adapter.spec.frames else 1.0

@@ -1,7 +1,7 @@
 """Open a library or a dataset's cache, and find moments in it by a sentence."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,9 @@ from ..eval.spans import find_moments
 from ..manifests.records import MAX_QUERY_CHARACTERS
 from ..model.clip import VideoCLIP
 from ..model.runtime import pick_runtime
+from .hubs import everyday_bank, frame_hubness
 from .ranker import Ranker
+from .shortlist import needs_shortlist
 
 MAX_RESULTS = 1000
 CONTEXT_FRAMES, MAX_CONTEXT_FRAMES = 32, 2048  # how far to each side of its clip a moment is looked for
@@ -39,7 +41,10 @@ class Library:
         self.cache, self.model = cache, model or cache.adapter.build()
         if model is None:
             del self.model.image
-            self.model.place(pick_runtime("cpu"))
+            self.model.place(pick_runtime("cpu"), lazy_words=True)
+        if cache.library and cache.clips.hubness is None and not needs_shortlist(cache):  # as version 0.1.0 made it
+            hubness = frame_hubness(cache.clips.embeddings, everyday_bank(self.model))
+            self.cache = cache = replace(cache, clips=replace(cache.clips, hubness=hubness))
         self.ranker = Ranker(cache)
         self.rows = {name: row for row, name in enumerate(cache.videos["id"])}
         self.ids = list(self.rows)

@@ -11,10 +11,18 @@ from ..cache.contents import ALL, Cache
 from ..cache.scorer import cache_scorer
 from ..common.errors import UserError
 from ..common.files import exclusive
-from ..model.matching import Match, Stored
+from ..model.matching import FRAMES, Match, Stored
 from ..model.scorers import Affinity, BestFrame
 from ..model.scores import clip_scores, frame_curves, refuse_unless_finite
-from .shortlist import BEST_FRAME_BUDGET, WEIGHTED_BUDGET, Shortlist, index_path, keep_in_step, needs_shortlist
+from .shortlist import (
+    BEST_FRAME_BUDGET,
+    WEIGHTED_BUDGET,
+    Shortlist,
+    index_path,
+    keep_in_step,
+    needs_shortlist,
+    relative_hubness,
+)
 
 FRAMES_AT_ONCE = 1 << 12
 
@@ -22,6 +30,7 @@ FRAMES_AT_ONCE = 1 << 12
 class Ranker:
     def __init__(self, cache: Cache) -> None:
         self.cache, self.scorer = cache, cache_scorer(cache, cache.scoring)
+        self.hubs = relative_hubness(cache)
         self.in_memory = self.shortlist = None
         if not needs_shortlist(cache):
             self.in_memory = self._stored(ALL)
@@ -68,4 +77,5 @@ class Ranker:
         frames, tokens = torch.from_numpy(clips.embeddings[rows]).float(), None
         if self.cache.scoring.pooling == "contextualizer":
             tokens = F.normalize(torch.from_numpy(clips.video_tokens[rows]).float(), dim=-1)
-        return Stored(F.normalize(frames, dim=-1, out=frames), clips.lengths(rows), tokens)
+        hubs = {} if self.hubs is None else {FRAMES: torch.from_numpy(self.hubs[rows])[..., None]}
+        return Stored(F.normalize(frames, dim=-1, out=frames), clips.lengths(rows), tokens, hubs=hubs)

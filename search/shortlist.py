@@ -20,11 +20,17 @@ TRAINING_CLIPS, FRAMES_AT_ONCE = 2048, 1 << 16
 # Clips to score exactly, and frames to ask the index for. A weighted score can come from several frames that
 # are only fairly good, so it takes a longer look.
 BEST_FRAME_BUDGET, WEIGHTED_BUDGET = (768, 6_000), (3072, 400_000)
+HUB_WEIGHT = 0.1  # about the size of a sentence's largest numbers
 GRAM_STEPS = 127  # cosines between a clip's frames are kept in a byte
 
 
 def needs_shortlist(cache: Cache) -> bool:
     return cache.clips.times.size > EXACT_FRAMES
+
+
+def relative_hubness(cache: Cache) -> np.ndarray | None:
+    """[C,T], less its mean. That changes no rank, and keeps scores near the cosines."""
+    return None if cache.clips.hubness is None else cache.clips.hubness - cache.clips.hubness.mean()
 
 
 def index_path(cache: Cache) -> Path:
@@ -39,7 +45,7 @@ def keep_in_step(cache: Cache) -> None:
     assert cache.path
     path = index_path(cache)
     if needs_shortlist(cache) and not path.exists():
-        index, mean, grams = _build(cache.clips.embeddings)
+        index, mean, grams = _build(cache.clips.embeddings, relative_hubness(cache))
         with atomic(path) as scratch, scratch.open("wb") as file:
             faiss = need("faiss", "search")
             faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))
@@ -50,10 +56,18 @@ def keep_in_step(cache: Cache) -> None:
             other.unlink()
 
 
-def _build(embeddings: Any) -> tuple[Any, np.ndarray, np.ndarray]:
-    faiss, (clips, frames, width) = need("faiss", "search"), embeddings.shape
-    random = np.random.default_rng(0)
-    sample = np.concatenate([embeddings[row] for row in np.sort(random.permutation(clips)[:TRAINING_CLIPS])])
+def _build(embeddings: Any, hubness: np.ndarray | None) -> tuple[Any, np.ndarray, np.ndarray]:
+    faiss, (clips, frames, _), random = need("faiss", "search"), embeddings.shape, np.random.default_rng(0)
+
+    def with_hubness(vectors: np.ndarray, rows: Any) -> np.ndarray:
+        """Its hubness is two more numbers of a frame, which a query's own two take off the inner product."""
+        if hubness is None:
+            return vectors
+        return np.concatenate([vectors, np.repeat(hubness[rows][..., None] / 2 / HUB_WEIGHT, 2, -1)], -1)
+
+    rows = np.sort(random.permutation(clips)[:TRAINING_CLIPS])
+    sample = np.concatenate([with_hubness(embeddings[row].astype(np.float32), row) for row in rows])
+    width = sample.shape[1]
     mean = sample.mean(0, dtype=np.float32)
     # Whitening frames halfway, and undoing it on the query, keeps inner products and minimises the codes' error in
     # them. The rotation then spreads what is left of CLIP's few dominant directions over all the codes.
@@ -70,7 +84,7 @@ def _build(embeddings: Any) -> tuple[Any, np.ndarray, np.ndarray]:
     with progress("Building the shortlist", clips) as advance:
         for start in range(0, clips, size):
             some = embeddings[start : start + size].astype(np.float32)
-            codes.add((some.reshape(-1, width) - mean) @ for_frames)
+            codes.add((with_hubness(some, slice(start, start + size)).reshape(-1, width) - mean) @ for_frames)
             grams[start : start + size] = np.rint(GRAM_STEPS * (some @ some.mT))
             advance(min(size, clips - start))
     transform = faiss.LinearTransform(width, width, False)
@@ -91,6 +105,7 @@ class Shortlist:
 
         Where fewer than k of a clip's frames look good, the other cosines are -1.
         """
+        query = np.pad(query, (0, len(self.mean) - len(query)), constant_values=-HUB_WEIGHT)
         (scores,), (found,) = self.index.search(query[None], min(self.index.ntotal, asked))
         clip, frame = np.divmod(found[found >= 0], self.grams.shape[1])
         row, clips = pd.factorize(clip)

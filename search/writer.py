@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-import simplejpeg
 
 from ..cache.about import LibraryAbout
 from ..cache.contents import Cache, Clips
@@ -22,6 +21,7 @@ from ..video.fingerprints import glance_in
 from ..video.sampler import Clip, ClipPlan
 from ..video.timeline import Spans
 from .files import File, known_files
+from .spool import Spool
 
 if TYPE_CHECKING:
     from ..model.clip import VideoCLIP
@@ -58,6 +58,12 @@ class LibraryWriter:
         self.adapter, self.precision = replace(self.adapter, weights=model.weights), model.runtime.precision
         return model
 
+    @cached_property
+    def bank(self) -> np.ndarray:
+        from .hubs import everyday_bank
+
+        return self.old.bank if self.published and self.old and len(self.old.bank) else everyday_bank(self.model)
+
     def sources(self) -> set[str]:
         return {*self.published, *(name.removeprefix(self._part("")) for name in self.parts.names(self._part("")))}
 
@@ -73,12 +79,12 @@ class LibraryWriter:
             return self.old.library.damaged.get(source, [])
         return self.parts.note(self._part(source)).get("damaged", [])
 
-    def add(self, source: str, clips: list[Clip]) -> None:
+    def add(self, source: str, clips: list[Clip], spool: Spool) -> None:
         from ..cache.encode import FRAMES_A_BATCH, embed_frames
 
         size, parts = max(1, FRAMES_A_BATCH // self.plan.count), []
         for some in (clips[start : start + size] for start in range(0, len(clips), size)):
-            frames = np.array([[simplejpeg.decode_jpeg(jpeg) for jpeg in clip.jpegs] for clip in some])
+            frames = spool.read([clip.pictures for clip in some])
             spans, times = np.array([(c.start, c.end) for c in some]), np.array([clip.times for clip in some])
             parts.append(Clips(np.zeros(len(some), int), spans, times, *embed_frames(self.model, frames)))
         self.parts.save(self._part(source), Clips.joined(parts), {"damaged": clips[0].damaged})
@@ -104,9 +110,9 @@ class LibraryWriter:
         videos = pd.DataFrame({"id": f.id, "duration": each[-1, 1], **asdict(f)} for f, each in zip(files, spans))
         damaged = {file.source: found for file in files if (found := self.damage(file.source))}
         prints = {"model": model_fingerprint(self.adapter), "recipe": self.recipe}
-        prints["clips"] = digest(self.recipe, [file.source for file in files])
+        prints["clips"] = digest(self.recipe, [file.source for file in files], self.bank.tobytes())
         about = replace(self.about, precision=self.precision, fingerprints=prints, damaged=damaged)
-        cache = Cache(self.adapter, videos, Clips.none(), about=about)
+        cache = Cache(self.adapter, videos, Clips.none(), bank=self.bank, about=about)
         write_cache(self.path, cache, self._clips(files), sum(map(len, spans)))
         self._read(open_cache(self.path))
         for file in files:
@@ -139,6 +145,10 @@ class LibraryWriter:
         piece, count = [], 0
         for number, file in enumerate(files):
             clips = self.load(file.source)
+            if clips.hubness is None:
+                from .hubs import frame_hubness  # needs torch
+
+                clips = replace(clips, hubness=frame_hubness(clips.embeddings, self.bank))
             piece.append(replace(clips, video=np.full(len(clips.video), number)))
             count += len(clips.video)
             if count >= CLIPS_A_COPY or number == len(files) - 1:

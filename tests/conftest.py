@@ -1,10 +1,12 @@
 import json
 import os
+from functools import cache
 
 import pytest
 from hypothesis import settings
 from support import SHARED, command, lacking, write_events, write_raw
 
+from prvr.common.backbones import resolve_backbone
 from prvr.prep import prepare
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -17,7 +19,7 @@ def _environment(request, tmp_path, monkeypatch):
     if request.node.get_closest_marker("shared") and not SHARED.exists():
         lacking(f"third parties' test data is not at {SHARED}; set PRVR_TEST_DATA")
     if request.node.get_closest_marker("weights"):
-        request.getfixturevalue("_openai_weights")
+        request.getfixturevalue("downloaded")("ViT-B-32")
     if request.node.get_closest_marker("gpu"):
         import torch
 
@@ -26,14 +28,21 @@ def _environment(request, tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def _openai_weights():
-    """CI downloads them. A user's test run stays offline."""
-    from huggingface_hub import try_to_load_from_cache
+def downloaded():
+    """CI downloads a backbone. A user's test run stays offline."""
 
-    cached = try_to_load_from_cache("timm/vit_base_patch32_clip_224.openai", "open_clip_model.safetensors")
-    if not cached and not os.environ.get("CI"):
-        pytest.skip("OpenAI's ViT-B/32 is not downloaded; run prvr-cache fetch")
-    assert command("prvr-cache fetch") == 0
+    @cache
+    def fetch(name):
+        import open_clip
+        from huggingface_hub import try_to_load_from_cache
+
+        repository = open_clip.get_pretrained_cfg(*resolve_backbone(name).split(":"))["hf_hub"].rstrip("/")
+        if not try_to_load_from_cache(repository, "open_clip_model.safetensors") and not os.environ.get("CI"):
+            pytest.skip(f"{name} is not downloaded; run prvr-cache fetch --backbone {name}")
+        assert command(f"prvr-cache fetch --backbone {name}") == 0
+        return name
+
+    return fetch
 
 
 @pytest.fixture(scope="session")
@@ -85,7 +94,8 @@ def shards(tmp_path_factory, raw):
 def run(tmp_path_factory, shards, backbone):
     from prvr.train import train
 
-    return train(shards, tmp_path_factory.mktemp("runs") / "tiny", backbone=backbone, epochs=2, batch_size=4, lr=1e-2)
+    settings = {"preset": "paper", "epochs": 2, "batch_size": 4, "lr": 1e-2}
+    return train(shards, tmp_path_factory.mktemp("runs") / "tiny", backbone=backbone, **settings)
 
 
 @pytest.fixture(scope="module")

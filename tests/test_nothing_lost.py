@@ -35,7 +35,7 @@ def test_a_subfolder_that_is_away_is_hidden_and_comes_back_without_encoding(tree
     before, scandir = found(), os.scandir
 
     def refusing(path):
-        if Path(path).name == "sub":
+        if Path(str(path)).name == "sub":
             raise PermissionError(13, "Permission denied", path)
         return scandir(path)
 

@@ -26,7 +26,7 @@ class Cell:
 
 def ablation_cells(name: str, shards: str | Path, out: str | Path | None, settings: Json) -> list[Cell]:
     """A cell's folder is named by its settings, so ablations share the runs that they have in common."""
-    dataset, cells = from_shards([shards]), []
+    dataset, cells, settings = from_shards([shards]), [], {"preset": "paper"} | settings
     recipe = plan_for(dataset, settings).recipe
     if name not in recipe.ablations:
         way = f"Choose from: {', '.join(recipe.ablations)}" if recipe.ablations else "Change a setting with --set"

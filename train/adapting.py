@@ -9,15 +9,16 @@ import torch
 from torch import Tensor
 
 from ..cache.contents import Cache, Clips
-from ..cache.encode import cache_of, clip_batches, encode_clips
+from ..cache.encode import cache_of, clip_batches, encode_clips, picture_mismatch
+from ..common.backbone_folders import files_fingerprint
+from ..common.backbones import backbone_config
 from ..common.console import progress, say
 from ..common.formats import Json, digest
 from ..dataset.folder import Split
 from ..model.adapter import Adapter
 from ..model.clip import VideoCLIP
-from ..model.encoders.backbone import backbone_config
+from ..model.encoders.choice import has_fast_towers
 from ..model.flops import describe_flops
-from ..model.folders import files_fingerprint
 from ..model.merge import BASE
 from ..model.own_method import PREFIX
 from ..model.spec import ModelSpec, Scoring, plain_clip
@@ -76,6 +77,14 @@ class Adapting(Recipe):
 
     def score(self, cache: Cache) -> Json:
         raise NotImplementedError
+
+    @classmethod
+    def implied(cls, given: Json) -> Json:
+        fast = has_fast_towers(backbone_config(str(given["backbone"])))
+        return {} if fast else {"groups": [], "frame_embedding": False, "relative_bias_start": 0}
+
+    def notes(self) -> list[str]:
+        return list(filter(None, [picture_mismatch(self.model, self.val)]))
 
     def trained(self) -> dict[str, Tensor]:
         return self.model.trained()

@@ -28,7 +28,7 @@ def train(
     init: Annotated[str | None, Option(metavar="RUN", help="Train on top of this SRL-CLIP run.")] = None,
     cache: Annotated[Path | None, Option(help="Features to train on, in place of shards.")] = None,
     val_cache: Annotated[Path | None, Option(help="Features to validate on.")] = None,
-    preset: Annotated[str | None, Option(help="paper, authors or small. [default: paper]")] = None,
+    preset: Annotated[str | None, Option(help="paper, authors or small. [default: what suits the data]")] = None,
     backbone: Backbone = None,
     epochs: Annotated[int | None, Option(help="[default: the paper's]")] = None,
     batch_size: Annotated[int | None, Option(help="Videos a step. [default: the paper's]")] = None,

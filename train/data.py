@@ -28,6 +28,7 @@ class Data:
     sources: list[Any]  # datasets, or the training cache
     benchmark: Benchmark  # of the first
     frames: int
+    videos: int  # to train on
     on_caches: bool
     open: Callable[[Path, Adapter | None], Opened]  # given the run's folder, and the run that it starts from
 
@@ -37,7 +38,8 @@ def from_shards(places: Sequence[Place]) -> Data:
     for dataset in datasets:
         _refuse_unless_trainable(dataset.name, dataset.benchmark)
     name, first = "+".join(dataset.name for dataset in datasets), datasets[0]
-    return Data(name, datasets, first.benchmark, first.sampling.frames, False, partial(_open_shards, datasets))
+    videos = first.info["splits"].get("train", {}).get("videos", 0)
+    return Data(name, datasets, first.benchmark, first.sampling.frames, videos, False, partial(_open_shards, datasets))
 
 
 def from_caches(cache: CacheOrPath, val_cache: CacheOrPath) -> Data:
@@ -45,7 +47,13 @@ def from_caches(cache: CacheOrPath, val_cache: CacheOrPath) -> Data:
     benchmark = stored_benchmark(vars(train.data))
     _refuse_unless_trainable(train.data.dataset, benchmark)
     return Data(
-        train.data.dataset, [train], benchmark, train.clips.times.shape[1], True, partial(_open_caches, train, val)
+        train.data.dataset,
+        [train],
+        benchmark,
+        train.clips.times.shape[1],
+        len(train.videos),
+        True,
+        partial(_open_caches, train, val),
     )
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..cache.build import CacheOrPath
+from ..common.backbone_folders import files_fingerprint
 from ..common.errors import UserError
 from ..common.formats import Json
 from ..model.adapter import Adapter
 from ..model.code_fingerprint import name_loss
-from ..model.folders import files_fingerprint
 from ..model.identity import moved_to
 from ..model.losses import Loss
 from ..model.merge import refuse_unless_mergeable
@@ -21,7 +21,7 @@ from .catalogue import choose_recipe
 from .data import Data, Place, from_caches, from_shards
 from .plan import Plan, make_plan
 from .recipe import Recipe, Setup
-from .resuming import FILES, run_in
+from .resuming import FILES, run_in, settings_begun_with
 from .world import joined
 
 
@@ -30,6 +30,7 @@ class Planned(NamedTuple):
     method: type[Method] | None
     plan: Plan
     base: Adapter | None  # that the `init` setting names
+    folder: Path
 
 
 def train(
@@ -50,8 +51,7 @@ def train(
         data = from_caches(cache, val_cache)
     else:
         raise UserError("Give --shards; or to train on cached features, --cache and --val-cache.")
-    recipe, method, plan, base = plan_for(data, settings, loss)
-    folder = Path(out or RUNS / (f"{data.name}-{plan.recipe}" if method else recipe.folder_name(data.name)))
+    recipe, method, plan, base, folder = plan_for(data, settings, loss, out)
     trains, val, about = data.open(folder, base)
     if "backbone" in plan.settings and (files := files_fingerprint(plan.settings["backbone"])):
         about["fingerprints"][FILES] = files
@@ -66,7 +66,7 @@ def train_situations(cache: CacheOrPath, val_cache: CacheOrPath, out: Place | No
     return train(None, out, cache=cache, val_cache=val_cache, **settings)
 
 
-def plan_for(data: Data, settings: Json, loss: Loss | None = None) -> Planned:
+def plan_for(data: Data, settings: Json, loss: Loss | None = None, out: Place | None = None) -> Planned:
     given, extras, base = dict(settings), {"loss": name_loss(loss)} if loss else {}, None
     recipe, method = choose_recipe(given.pop("recipe", None), data.sources[0], data.on_caches)
     if len(data.sources) > 1 and not recipe.joint:
@@ -79,5 +79,9 @@ def plan_for(data: Data, settings: Json, loss: Loss | None = None) -> Planned:
         base = moved_to(str(given["backbone"]) if "backbone" in given else None, load_adapter(init), init)
         refuse_unless_mergeable(base.spec, init)
         given["backbone"], extras["init"] = base.spec.backbone, f"{base.origin.get('dataset')}@{base.fingerprint()[:6]}"
-    plan = make_plan(recipe, method, data.name, data.benchmark, data.frames, given)
-    return Planned(recipe, method, replace(plan, settings=plan.settings | extras), base)
+    folder = Path(out or RUNS / (f"{data.name}-{method.__name__}" if method else recipe.folder_name(data.name)))
+    own_data = not (data.benchmark.splits or data.benchmark.generated or "preset" in given)
+    suggested = recipe.suggested(data.videos, data.frames, settings_begun_with(folder)) if own_data else {}
+    plan = make_plan(recipe, method, data.name, data.benchmark, data.frames, given, suggested)
+    chosen = {name: value for name, value in suggested.items() if name not in given and plan.changes.get(name) == value}
+    return Planned(recipe, method, replace(plan, settings=plan.settings | extras, chosen=chosen), base, folder)

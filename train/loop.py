@@ -66,6 +66,7 @@ class Trainer:
         if not state.history:
             state.baseline = recipe.baseline()
             state.history.append({"epoch": 0, **recipe.validate()})
+            state.tensors["best"] = snapshot(self.saved)
             for name, metrics in {"Plain CLIP": state.baseline, "Before training": state.history[0]}.items():
                 if metrics:
                     say(f"{name}: {recipe.criterion} {metrics[recipe.criterion]:.1f}.")
@@ -122,7 +123,9 @@ class Trainer:
         state.epoch_loss = state.epoch_seconds = 0.0
         state.tensors["last"] = snapshot(self.saved)
         best = state.history[state.best_epoch][recipe.criterion]
-        if recipe.keeps_last or not state.best_epoch or metrics[recipe.criterion] > best:
+        # An epoch must beat every earlier one, and at least equal the untrained start.
+        better = metrics[recipe.criterion] > best or (metrics[recipe.criterion] == best and not state.best_epoch)
+        if recipe.keeps_last or better or "best" not in state.tensors:
             state.best_epoch, state.tensors["best"] = epoch, state.tensors["last"]
         self._save(publish=True)
         score = f"{recipe.criterion} {metrics[recipe.criterion]:.1f}"

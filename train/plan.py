@@ -1,16 +1,16 @@
 """What a run is to do. Users give flat settings; each goes to the dataclass that owns it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, with_config
 
+from ..common.backbones import resolve_backbone
 from ..common.errors import UserError
 from ..common.formats import Json
 from ..common.settings import STRICT, checked
 from ..manifests.benchmarks import Benchmark
-from ..model.encoders.backbone import resolve_backbone
 from ..model.method import Method
 from ..model.own_method import code_of
 from ..model.spec import Scoring
@@ -51,6 +51,14 @@ class Rules:
         return {"paper": {}}
 
     @classmethod
+    def suggested(cls, videos: int, frames: int, earlier: Json | None) -> Json:
+        """For the user's own data of so many training videos, where they name no preset.
+
+        `earlier` holds the settings of the run that is being continued, if any.
+        """
+        return {}
+
+    @classmethod
     def implied(cls, given: Json) -> Json:
         """Settings that follow from those that were given, unless they were given too."""
         return {}
@@ -72,6 +80,7 @@ class Plan:
     dataset: str
     settings: Json
     defaults: Json  # for this recipe and dataset
+    chosen: Json = field(default_factory=dict)  # what prvr chose in place of those
 
     def part(self, kind: type[Part], **more: Any) -> Part:
         return checked(kind, _owned(kind, self.settings) | more)
@@ -98,17 +107,19 @@ def make_plan(
     benchmark: Benchmark,
     frames: int,
     settings: Mapping[str, Any],
+    suggested: Json,
 ) -> Plan:
-    """The user's settings win over their preset's, then come the method's, the dataset's and the recipe's."""
+    """Settings in order: the user's, their preset's, the method's, the dataset's, the suggested and the recipe's."""
     name, parts, presets = method.__name__ if method else rules.name, _parts(rules, method), rules.presets(frames)
     given: Json = {key: None if isinstance(value, str) and value in NONE else value for key, value in settings.items()}
     if not isinstance(preset := given.pop("preset", None) or "paper", str) or preset not in presets:
         raise UserError(f"{name} has no preset '{preset}'. Choose from: {', '.join(presets)}.")
-    defaults = rules.defaults | benchmark.training.get(rules.name, {}) | (method.defaults if method else {})
-    usual = _complete(parts, defaults)
+    defaults = benchmark.training.get(rules.name, {}) | (method.defaults if method else {})
+    usual = _complete(parts, rules.defaults | defaults)
     if unknown := (given.keys() | (method.defaults.keys() if method else set())) - usual.keys():
         raise UserError(f"{name} has no setting '{min(unknown)}'. Choose from: preset, {', '.join(usual)}.")
-    complete = _complete(parts, defaults | presets[preset] | rules.implied(given) | given)
+    implied = rules.implied({"backbone": usual.get("backbone")} | given)
+    complete = _complete(parts, rules.defaults | suggested | defaults | presets[preset] | implied | given)
     own = method or (None if rules.__module__.startswith("prvr.") else rules)
     plan = Plan(name, dataset, complete | ({"code": code_of(own)} if own else {}), usual)
     for names, reason in rules.unused(plan.settings):

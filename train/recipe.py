@@ -72,6 +72,10 @@ class Recipe(Rules):
         """For an adapter's origin, so that results on that dataset's val split can say so."""
         return {"picked_on": dataset} if self.training.epochs > 1 and not self.keeps_last else {}
 
+    def notes(self) -> list[str]:
+        """What the run must say at its start, and beside its results."""
+        return []
+
     def trained(self) -> dict[str, Tensor]:
         """All that training changes. Those that need a gradient are optimised, and all are saved."""
         raise NotImplementedError

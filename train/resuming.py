@@ -1,7 +1,7 @@
 """Start or continue a run in its folder, whatever its recipe."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from itertools import count
 from pathlib import Path
@@ -52,15 +52,28 @@ def run_in(
         state.unfold(plan.settings.get("backbone", ""))
         trainer = Trainer(recipe, plan.training, folder, state)
         info["fingerprints"][WEIGHTS] = recipe.weights
+        notes = recipe.notes()
+        if plan.chosen:
+            chosen = ", ".join(f"{name} = {value}" for name, value in plan.chosen.items())
+            notes.insert(0, f"For a small collection, prvr chose {chosen}. --preset paper has the paper's settings.")
+        for note in notes:
+            say(note)
         if world.writes:
             if state.step:
                 _refuse(folder, _changes(read_run(folder) or {}, plan, info)[0])
-            write_atomic(folder / INFO, FORMAT.dumps(info | {"spec": asdict(recipe.spec)}))
+            write_atomic(folder / INFO, FORMAT.dumps(info | {"spec": asdict(recipe.spec), "notes": notes}))
         numbers = sum(tensor.numel() for tensor in trainer.trained.values())
         where = f"{recipe.runtime}" + f", in {world.size} processes" * (world.size > 1)
         say(f"Training {numbers:,} numbers for {trainer.steps:,} steps, on {where}.")
         trainer.fit()
     return folder
+
+
+def settings_begun_with(folder: Path) -> Json | None:
+    with suppress(Damaged, NotADirectoryError):  # claiming the folder says what is wrong with it
+        return (
+            (read_run(folder) or {}).get("settings") if (folder / RESUME).exists() or (folder / BEST).exists() else None
+        )
 
 
 def _state_to_continue(folder: Path, plan: Plan, info: Json, follows_data: bool) -> State | None:

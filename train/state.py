@@ -59,11 +59,11 @@ class State:
 
     def publish(self, folder: Path, dump: Callable[[Tensors, int], bytes]) -> None:
         """Write the adapters and the metrics. After a kill, doing it again mends whatever was behind."""
-        if self.best_epoch:
+        if len(self.history) > 1:
             write_atomic(folder / BEST, dump(self.tensors["best"], self.best_epoch))
             write_atomic(folder / LAST, dump(self.tensors["last"], len(self.history) - 1))
         lines = [{"model": "plain CLIP", **self.baseline}] if self.baseline else []
-        lines += [line | {"best": 0 < line["epoch"] == self.best_epoch} for line in self.history]
+        lines += [line | {"best": len(self.history) > 1 and line["epoch"] == self.best_epoch} for line in self.history]
         write_atomic(folder / METRICS, "".join(json.dumps(line) + "\n" for line in lines))
 
 

@@ -13,12 +13,18 @@ from .state import read_metrics
 
 def summary_table(folder: Path) -> Table:
     run, lines = read_run(folder) or {}, read_metrics(folder)
-    trained = next(line for line in lines if line.get("best"))
+    best, recipe = next(line for line in lines if line.get("best")), recipe_of_run(run["recipe"])
     rows = {line.get("model", "untrained"): line for line in lines if not line.get("epoch")}
-    recipe = recipe_of_run(run["recipe"])
+    trained = best if best["epoch"] else max(lines[len(rows) :], key=lambda line: line[recipe.criterion])
     table = recipe.table(rows | {f"epoch {trained['epoch']} of {lines[-1]['epoch']}": trained}, str(folder))
     data = run["validation"]
-    notes = [*table.notes, f"Scored on {data['dataset']} ({data['protocol']}), {coverage(data)}."]
+    notes = [
+        *table.notes,
+        f"Scored on {data['dataset']} ({data['protocol']}), {coverage(data)}.",
+        *run.get("notes", []),
+    ]
+    if trained is not best:
+        notes.append("No epoch did as well as the untrained start, so that is the run's best adapter.")
     if len(lines) - len(rows) > 1 and not recipe.keeps_last:
         notes.append("The epoch was picked on that split, so other videos will score a little lower.")
     if "plain CLIP" in rows and (gain := trained[recipe.criterion] - rows["plain CLIP"][recipe.criterion]) > 0:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -11,40 +12,42 @@ from av.video.frame import PictureType
 
 from ..common.errors import Unreadable
 from .packets import Packets, scan
-from .picture import MAX_PIXELS, Squarer, readable
+from .picture import AS_JPEG, MAX_PIXELS, Keeping, readable
 from .streams import open_video, read_packets
 from .timeline import Timeline
 
 Choose = Callable[[Timeline], np.ndarray]  # indices of frames, in any shape
-Jpegs = dict[int, bytes]  # by index in the timeline
+Kept = dict[int, Any]  # what is kept of frames, by their index in the timeline
 
 SKIPPABLE_CODECS = {"h264", "hevc", "vp8", "vp9", "av1"}
 LOST_IN_A_ROW = 3  # packets that give no frame. One alone may be a hidden reference, or half of an interlaced frame
 
 
-def sample_file(path: Path, choose: Choose) -> tuple[Timeline, Jpegs]:
+def sample_file(path: Path, choose: Choose, keeping: Keeping = AS_JPEG) -> tuple[Timeline, Kept]:
     if path.stat().st_size == 0:
         raise Unreadable("it is empty")
     with readable():
         packets = scan(path)
         timeline = _unless_mostly_damaged(packets.timeline())
         skippable = packets.groups_stand_alone and not packets.suspect.any()
-        if skippable and (jpegs := decode_skipping(path, packets, np.unique(choose(timeline)))):
-            return timeline, jpegs
+        if skippable and (kept := decode_skipping(path, packets, np.unique(choose(timeline)), keeping)):
+            return timeline, kept
         # The packets only predict the frames. Where they were wrong, the first pass shows what to take.
-        timeline, jpegs = decode_straight(path, packets, choose(timeline))
-        if not np.isin(choose(timeline), list(jpegs)).all():
-            timeline, jpegs = decode_straight(path, packets, choose(timeline))
-        return timeline, jpegs
+        timeline, kept = decode_straight(path, packets, choose(timeline), keeping)
+        if not np.isin(choose(timeline), list(kept)).all():
+            timeline, kept = decode_straight(path, packets, choose(timeline), keeping)
+        return timeline, kept
 
 
-def decode_straight(path: Path, packets: Packets, indices: np.ndarray) -> tuple[Timeline, Jpegs]:
+def decode_straight(
+    path: Path, packets: Packets, indices: np.ndarray, keeping: Keeping = AS_JPEG
+) -> tuple[Timeline, Kept]:
     """Decode every frame, and note where that goes wrong."""
-    wanted, pts, flawed, jpegs, failure = set(indices.flat), [], [], {}, "no frame comes out"
+    wanted, pts, flawed, kept, failure = set(indices.flat), [], [], {}, "no frame comes out"
     broken = np.zeros(len(packets.pts), bool)
     container, stream = open_video(path)
     with container:
-        squarer = Squarer(stream.sample_aspect_ratio)
+        keep = keeping.of_stream(stream.sample_aspect_ratio)
         for position, packet in enumerate(chain(read_packets(container, stream), [None])):
             try:
                 frames = stream.codec_context.decode(packet)
@@ -53,7 +56,7 @@ def decode_straight(path: Path, packets: Packets, indices: np.ndarray) -> tuple[
                 continue
             for frame in frames:
                 if len(pts) in wanted:
-                    jpegs[len(pts)] = squarer.jpeg(frame)
+                    kept[len(pts)] = keep(frame)
                 if frame.is_corrupt:
                     flawed.append(len(pts))
                 pts.append(frame.pts)
@@ -66,7 +69,7 @@ def decode_straight(path: Path, packets: Packets, indices: np.ndarray) -> tuple[
         broken |= np.isin(packets.pts, stamps[flawed])
     else:
         broken[np.array(flawed, int).clip(max=len(broken) - 1)] = True
-    return _unless_mostly_damaged(packets.timeline(stamps, broken)), jpegs
+    return _unless_mostly_damaged(packets.timeline(stamps, broken)), kept
 
 
 def _unless_mostly_damaged(timeline: Timeline) -> Timeline:
@@ -76,26 +79,26 @@ def _unless_mostly_damaged(timeline: Timeline) -> Timeline:
     return timeline
 
 
-def decode_skipping(path: Path, packets: Packets, indices: np.ndarray) -> Jpegs | None:
+def decode_skipping(path: Path, packets: Packets, indices: np.ndarray, keeping: Keeping = AS_JPEG) -> Kept | None:
     """Decode only what the wanted frames depend on. None if the stream does not behave as predicted."""
     positions = np.argsort(packets.pts)[indices]
     wanted = dict(zip(packets.pts[positions].tolist(), indices.tolist()))
     keyframes = set(packets.pts[packets.keyframe].tolist())
-    jpegs = {}
+    kept = {}
     container, stream = open_video(path)
     with container:
         if stream.codec_context.codec.canonical_name not in SKIPPABLE_CODECS:
             return None
-        squarer = Squarer(stream.sample_aspect_ratio)
+        keep = keeping.of_stream(stream.sample_aspect_ratio)
         try:
             for frame in _needed_frames(read_packets(container, stream), stream, packets, positions):
                 if frame.is_corrupt or (frame.pts in keyframes and frame.pict_type != PictureType.I):
                     return None
                 if frame.pts in wanted:
-                    jpegs[wanted[frame.pts]] = squarer.jpeg(frame)
+                    kept[wanted[frame.pts]] = keep(frame)
         except FFmpegError:
             return None
-    return jpegs if len(jpegs) == len(wanted) else None
+    return kept if len(kept) == len(wanted) else None
 
 
 def _needed_frames(

@@ -12,8 +12,8 @@ import numpy as np
 from av.error import FFmpegError
 
 from ..common.errors import Unreadable
-from .decode import Choose, Jpegs
-from .picture import DECODER_OPTIONS, MAX_PIXELS, Squarer
+from .decode import Choose, Kept
+from .picture import AS_JPEG, DECODER_OPTIONS, MAX_PIXELS, Keeping
 from .timeline import Timeline
 
 FRAME_NAME = re.compile(r"(?:[^.].*?)??(\d+)\.(jpe?g|png)", re.IGNORECASE)
@@ -42,7 +42,9 @@ def read_frame(folder: Media, name: str) -> bytes:
     return (folder / name).read_bytes() if isinstance(folder, Path) else folder.files[name]
 
 
-def sample_folder(folder: Media, frame_rate: float, choose: Choose) -> tuple[Timeline, Jpegs]:
+def sample_folder(
+    folder: Media, frame_rate: float, choose: Choose, keeping: Keeping = AS_JPEG
+) -> tuple[Timeline, Kept]:
     frames = numbered_frames(folder)
     for (number, name), (following, _) in pairwise(frames):
         if following != number + 1:
@@ -54,12 +56,12 @@ def sample_folder(folder: Media, frame_rate: float, choose: Choose) -> tuple[Tim
     )
     decoder.thread_count = 1
     decoder.options = DECODER_OPTIONS | {"err_detect": "explode"}
-    squarer, jpegs = Squarer(), {}
+    keep, kept = keeping.of_stream(), {}
     for index in np.unique(choose(timeline)).tolist():
         name = frames[index][1]
         try:
             (frame,) = decoder.decode(av.Packet(read_frame(folder, name)))
         except (FFmpegError, ValueError):
             raise Unreadable(f"its frame {name} is damaged, or has over {MAX_PIXELS:,} pixels") from None
-        jpegs[index] = squarer.jpeg(frame)
-    return timeline, jpegs
+        kept[index] = keep(frame)
+    return timeline, kept

@@ -1,8 +1,10 @@
 """From a decoded frame to the picture that a player shows: upright, with square pixels and ordinary colours."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 import av
 import av.filter
@@ -48,7 +50,7 @@ class Screen:
         return np.ascontiguousarray(pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
 
     def jpeg(self, frame: av.VideoFrame) -> bytes:
-        return simplejpeg.encode_jpeg(self.rgb(frame), QUALITY, colorsubsampling="420", fastdct=False)
+        return as_jpeg(self.rgb(frame))
 
     def geometry(self, frame: av.VideoFrame) -> list[tuple[str, str]]:
         """FFmpeg's filters from a stored frame to the size that is shown. Encoders want even sides."""
@@ -74,14 +76,53 @@ class Screen:
         return self.graphs[source].vpull().to_ndarray()
 
 
+@dataclass(frozen=True)
+class Picture:
+    """The square that a model takes."""
+
+    size: int = SIZE
+    fit: str = "crop"  # to the centre; or "squash", the whole picture; or "crop-wide", which squashes only portraits
+
+    def __str__(self) -> str:
+        return f"{'squashed' if self.fit == 'squash' else 'cropped'} to {self.size} x {self.size}"
+
+
+USUAL = Picture()
+
+
 class Squarer(Screen):
-    """Shows the central square, which is what is stored."""
+    def __init__(self, pixel_aspect: Fraction | None = None, picture: Picture = USUAL) -> None:
+        super().__init__(pixel_aspect)
+        self.picture = picture
 
     def geometry(self, frame: av.VideoFrame) -> list[tuple[str, str]]:
+        scale = "scale", f"{self.picture.size}:{self.picture.size}:flags=bicubic"
+        stored_aspect = frame.width * self.pixel_aspect / frame.height
+        portrait = stored_aspect > 1 if frame.rotation % 180 else stored_aspect < 1
+        if self.picture.fit == "squash" or (self.picture.fit == "crop-wide" and portrait):
+            return [scale]
         width, height = central_square(frame, self.pixel_aspect)
         x, y = round((frame.width - width) / 2), round((frame.height - height) / 2)
-        x -= x % crop_step(frame)
-        return [("crop", f"{width}:{height}:{x}:{y}:exact=1"), ("scale", f"{SIZE}:{SIZE}:flags=bicubic")]
+        return [("crop", f"{width}:{height}:{x - x % crop_step(frame)}:{y}:exact=1"), scale]
+
+
+def as_jpeg(pixels: np.ndarray) -> bytes:
+    return simplejpeg.encode_jpeg(pixels, QUALITY, colorsubsampling="420", fastdct=False)
+
+
+@dataclass(frozen=True)
+class Keeping:
+    """What becomes of the frames that are sampled."""
+
+    picture: Picture = USUAL
+    store: Callable[[np.ndarray], Any] = as_jpeg
+
+    def of_stream(self, pixel_aspect: Fraction | None = None) -> Callable[[av.VideoFrame], Any]:
+        squarer = Squarer(pixel_aspect, self.picture)
+        return lambda frame: self.store(squarer.rgb(frame))
+
+
+AS_JPEG = Keeping()
 
 
 def central_square(frame: av.VideoFrame, pixel_aspect: Fraction) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from ..common.errors import Unreadable
 from ..common.formats import digest
 from .decode import sample_file
 from .frame_folder import Media, sample_folder
+from .picture import AS_JPEG, Keeping
 from .timeline import Spans, Timeline
 
 MAX_FRAME_RATE = 30
@@ -66,16 +68,18 @@ class Clip:
     end: float
     duration: float  # of its video
     times: list[float]
-    jpegs: list[bytes]
+    pictures: list[Any]  # as they were kept: JPEGs, unless the caller chose otherwise
     padding: int  # frames at its end that only fill it up
     damaged: Spans  # of its video; no frame is taken from these
 
 
-def sample_clips(media: Media, plan: ClipPlan, frame_rate: float | None = None) -> list[Clip]:
+def sample_clips(
+    media: Media, plan: ClipPlan, frame_rate: float | None = None, keeping: Keeping = AS_JPEG
+) -> list[Clip]:
     if isinstance(media, Path) and not media.is_dir():
-        timeline, jpegs = sample_file(media, plan.choose)
+        timeline, kept = sample_file(media, plan.choose, keeping)
     elif frame_rate:
-        timeline, jpegs = sample_folder(media, frame_rate, plan.choose)
+        timeline, kept = sample_folder(media, frame_rate, plan.choose, keeping)
     else:
         raise Unreadable("it is a folder of frames, whose rate is not known")
     times, duration = timeline.times.round(3), round(float(timeline.end), 3)
@@ -86,7 +90,7 @@ def sample_clips(media: Media, plan: ClipPlan, frame_rate: float | None = None) 
             float(parts.max()),
             duration,
             times[indices].tolist(),
-            [jpegs[index] for index in indices],
+            [kept[index] for index in indices],
             plan.padding if number == len(spans) else 0,
             damaged,
         )

@@ -112,7 +112,10 @@ def _thumbnails(split: Split, first_clip: int, indices: np.ndarray) -> list[str]
     clips, frames = np.divmod(indices, split.dataset.sampling.frames)
     (batch,) = stream(split, [first_clip + np.unique(clips)])
     pictures = batch.frames[np.unique(clips, return_inverse=True)[1], frames]
-    halved = pictures.reshape(len(pictures), -1, 2, pictures.shape[2] // 2, 2, 3).mean((2, 4)).astype(np.uint8)
+    half = pictures.shape[1] // 2
+    halved = (
+        pictures[:, : 2 * half, : 2 * half].reshape(len(pictures), half, 2, half, 2, 3).mean((2, 4)).astype(np.uint8)
+    )
     return [_data("jpeg", simplejpeg.encode_jpeg(picture, 75, colorsubsampling="420")) for picture in halved]
 
 

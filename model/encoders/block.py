@@ -21,18 +21,33 @@ def linear(weight: Tensor, bias: Tensor | None = None) -> nn.Linear:
 
 
 class Block(nn.Module):
-    def __init__(self, source: Any) -> None:
+    def __init__(
+        self, heads: int, norms: Sequence[Any], qkv: nn.Linear, layers: Sequence[Any], activation: nn.Module
+    ) -> None:
         super().__init__()
-        attention, mlp = source.attn, source.mlp
-        self.heads: int = attention.num_heads
-        self.norm1, self.norm2 = Norm(source.ln_1), Norm(source.ln_2)
-        self.qkv: Any = linear(attention.in_proj_weight, attention.in_proj_bias)
-        self.out = linear(attention.out_proj.weight, attention.out_proj.bias)
+        self.heads = heads
+        self.norm1, self.norm2 = map(Norm, norms)
+        self.qkv: Any = qkv
+        self.out, self.up, self.down = (linear(layer.weight, layer.bias) for layer in layers)
         self.grouped: GroupedAttention | None = None
-        self.up, self.down = linear(mlp.c_fc.weight, mlp.c_fc.bias), linear(mlp.c_proj.weight, mlp.c_proj.bias)
         # QuickGELU(x) is silu(1.702 x) / 1.702. With the constants in the two products it is one kernel, not three.
-        self.slope = 1.0 if isinstance(mlp.gelu, nn.GELU) else QUICK_GELU_SLOPE
-        self.activation = mlp.gelu if isinstance(mlp.gelu, nn.GELU) else F.silu
+        quick = type(activation).__name__ == "QuickGELU"
+        self.slope, self.activation = (QUICK_GELU_SLOPE, F.silu) if quick else (1.0, activation)
+
+    @staticmethod
+    def of_open_clip(source: Any) -> "Block":
+        attention, mlp = source.attn, source.mlp
+        qkv, layers = (
+            linear(attention.in_proj_weight, attention.in_proj_bias),
+            (attention.out_proj, mlp.c_fc, mlp.c_proj),
+        )
+        return Block(attention.num_heads, (source.ln_1, source.ln_2), qkv, layers, mlp.gelu)
+
+    @staticmethod
+    def of_timm(source: Any) -> "Block":
+        attention, mlp = source.attn, source.mlp
+        layers = attention.proj, mlp.fc1, mlp.fc2
+        return Block(attention.num_heads, (source.norm1, source.norm2), attention.qkv, layers, mlp.act)
 
     def forward(self, x: Tensor, bias: Tensor | None = None, class_only: bool = False) -> Tensor:
         """[N,L,D] -> [N,L,D], or [N,1,D] where only the class token's output is needed."""

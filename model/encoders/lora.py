@@ -1,5 +1,6 @@
 """LoRA on linear layers. peft makes the factors; `project` applies them in one pass."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,13 @@ def add_lora(tower: Any, layers: Sequence[str], rank: int, alpha: float) -> None
     if set(layers) & set("qkv"):
         for block in tower.blocks:
             block.split_qkv()
-    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=alpha, target_modules=list(layers)), tower)  # pyright: ignore[reportArgumentType]
+    config = LoraConfig(r=rank, lora_alpha=alpha, target_modules=rf"blocks\..*\.({'|'.join(layers)})")
+    inject_adapter_in_model(config, tower)  # pyright: ignore[reportArgumentType]
+
+
+def stored_name(name: str) -> str:
+    """A trained tensor's name without what peft and torch put into it."""
+    return re.sub(r"parametrizations\.(\w+)\.\d+", r"\1", name.replace(f".{ADAPTER}", ""))
 
 
 def project(layer: Any, x: Tensor, input_scale: float = 1.0, output_scale: float = 1.0) -> Tensor:

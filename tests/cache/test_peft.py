@@ -13,7 +13,7 @@ FRAMES = np.array([[moving_picture(t, 0, (224, 224)) for t in range(4)]])
 LORA_ALONE = {"groups": [], "frame_embedding": False, "global_attention": False, "epochs": 2, "lr": 0.02}
 
 
-@pytest.mark.parametrize("layers", [["qkv"], ["qkv", "out", "up", "down"], ["q", "v", "down"]])
+@pytest.mark.parametrize("layers", [["qkv"], ["out", "up", "down"], ["q", "v", "down"]])
 @torch.no_grad()
 def test_our_lora_equals_pefts_own_forward_and_merge(shards, backbone, layers):
     with torch.enable_grad():

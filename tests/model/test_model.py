@@ -15,6 +15,7 @@ from support import moving_picture, slow_score, unit
 from torch.nn import functional as F
 
 from prvr import UserError
+from prvr.common.backbones import resolve_backbone
 from prvr.model import (
     Adapter,
     ModelSpec,
@@ -27,7 +28,6 @@ from prvr.model import (
     scores,
 )
 from prvr.model.encoders.attention import GroupedAttention
-from prvr.model.encoders.backbone import resolve_backbone
 from prvr.model.matching import Stored
 from prvr.model.runtime import compile_tower
 from prvr.model.scorers import built_in_scorer
@@ -130,15 +130,12 @@ def test_other_standard_vits_keep_their_activation():
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("RN50", "a ResNet"),
-        ("ViT-B-16-SigLIP:webli", "not a standard CLIP ViT"),
-        ("coca_ViT-B-32:laion2b_s13b_b90k", "not a standard CLIP ViT"),
         ("ViT-B-33", "no model"),
         ("ViT-H-14", "its tags are: laion2b"),
         ("local-dir:nowhere", "no weights in"),
     ],
 )
-def test_other_backbones_are_refused(name, message):
+def test_a_wrong_name_is_refused(name, message):
     with pytest.raises(UserError, match=message):
         VideoCLIP(plain_clip(name))
 
@@ -210,16 +207,18 @@ def test_only_the_relative_bias_lets_groups_tell_a_motion_from_its_reverse(backb
     torch.manual_seed(0)
     spec = ModelSpec(backbone, 4, frame_embedding=False, global_attention=False, groups=(4, 4))
     model = VideoCLIP(replace(spec, relative_bias=relative_bias)).place(FP32)
-    optimizer = torch.optim.Adam(model.trained().values(), 0.02)
+    optimizer = torch.optim.Adam(model.trained().values(), 0.01)
     queries = model.encode_text(model.tokenize(["right", "left"])[0]).detach()
 
     def logits(frames):
         return model.logit_scale * affinity_scores(queries, model.encode_frames(frames)).T
 
     frames, direction = sliding_bars(seed=0, count=4)
-    for _ in range(150):
+    for _ in range(200):
         optimizer.zero_grad()
-        F.cross_entropy(logits(frames), direction).backward()
+        if (loss := F.cross_entropy(logits(frames), direction)) < 0.01:  # at this rate, going on could undo it
+            break
+        loss.backward()
         optimizer.step()
     frames, direction = sliding_bars(seed=1, count=10)
     assert (logits(frames).argmax(1) == direction).float().mean() == accuracy

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import av
@@ -106,8 +107,9 @@ def test_a_name_that_is_not_unicode_is_listed(folder):
 
 
 def test_a_frames_own_embedding_finds_it_and_results_never_overlap(folder):
-    library = open_library()
-    clips = library.cache.clips
+    cache = open_cache("library.h5")
+    clips = replace(cache.clips, hubness=0 * cache.clips.hubness)
+    library = open_library(replace(cache, clips=clips))
     hits = library.search(torch.tensor(clips.embeddings[5, 3]).float(), top=20)
     assert (hits[0].video, hits[0].peak) == (library.ids[clips.video[5]], clips.times[5, 3])
     assert [hit.score for hit in hits] == sorted((hit.score for hit in hits), reverse=True)

@@ -20,13 +20,18 @@ def recall(scoring, monkeypatch):
     cache = random_cache(0, videos=6000, frames=8, width=64, queries=30, scoring=scoring)
     scenes = np.random.default_rng(1).normal(size=(6000, 1, 64)) / 8 + 0.2  # a clip's frames are alike, as are all
     clips = replace(cache.clips, embeddings=unit(cache.clips.embeddings + scenes).astype(np.float16))
+    clips = replace(clips, hubness=np.random.default_rng(2).normal(0.2, 0.1, (6000, 8)).astype(np.float32))
     write_cache(Path("a.h5"), replace(cache, about=SplitAbout(fingerprints={"clips": "0" * 16})), [clips], 6000)
     monkeypatch.setattr(shortlist, "EXACT_FRAMES", 10)
     monkeypatch.setattr(ranker, "BEST_FRAME_BUDGET", (300, 1000))
     monkeypatch.setattr(ranker, "WEIGHTED_BUDGET", (300, 8000))
     listed, queries = ranker.Ranker(open_cache("a.h5")), torch.tensor(cache.queries.embeddings).float()
     exact = (
-        clip_scores(queries, Stored(torch.tensor(clips.embeddings).float()), [listed.scorer])[0]
+        clip_scores(
+            queries,
+            Stored(torch.tensor(clips.embeddings).float(), hubs={"frames": torch.tensor(clips.hubness)[..., None]}),
+            [listed.scorer],
+        )[0]
         .topk(10)
         .indices.tolist()
     )
@@ -37,6 +42,6 @@ def recall(scoring, monkeypatch):
 def test_the_shortlist_finds_the_best_clips_and_one_of_noise_would_not(scoring, monkeypatch):
     assert recall(scoring, monkeypatch) > 0.95
     build = shortlist._build
-    monkeypatch.setattr(shortlist, "_build", lambda frames: build(np.random.default_rng(0).permutation(frames[:])))
+    monkeypatch.setattr(shortlist, "_build", lambda frames, hubness: build(frames[:][::-1], hubness[::-1]))
     next(Path().glob(".*.faiss")).unlink()
     assert recall(scoring, monkeypatch) < 0.2

@@ -118,7 +118,7 @@ def test_fp16_trains_with_loss_scaling(shards, quick):
         ("--lr nan", "lr cannot be nan"),
         ("--batch-size 1", "batch_size cannot be 1"),
         ("--device tpu", "Choose from: cpu"),
-        ("--backbone RN50", "not a standard"),
+        ("--backbone CLAP-HTSAT-base", "does not match pictures with text"),
     ],
 )
 def test_bad_options_get_one_line(shards, options, message):

@@ -52,7 +52,7 @@ def test_frames_and_times_are_those_of_a_full_decode(name):
     for count in (1, 4, 7, 32, 96):
         (clip,) = sample(path, count)
         indices = [(2 * segment + 1) * 75 // (2 * count) for segment in range(count)]
-        assert clip.jpegs == [every[index] for index in indices]
+        assert clip.pictures == [every[index] for index in indices]
         assert np.subtract(clip.times, clip.start) == pytest.approx(
             np.divide(indices, 25), abs=0.041 * ("avi" in name) + 1e-6
         )
@@ -62,7 +62,7 @@ def test_ordinary_files_are_not_decoded_in_full(monkeypatch):
     monkeypatch.setattr(decode, "decode_straight", None)
     for name in ("h264.mp4", "h264.mkv", "h264.ts", "hevc-closed.mp4", "vp9.webm", "av1.mp4"):
         path = write_video(Path(name), frames=75, rate=25, codec=KINDS[name][0], options=KINDS[name][1])
-        assert [len(sample(path, count)[0].jpegs) for count in (2, 4)] == [2, 4]
+        assert [len(sample(path, count)[0].pictures) for count in (2, 4)] == [2, 4]
 
 
 def test_a_stream_that_starts_between_keyframes():
@@ -75,7 +75,7 @@ def test_a_stream_that_starts_between_keyframes():
             packet.stream = stream
             cut.mux(packet)
     assert not scan(Path("cut.mkv")).groups_stand_alone
-    assert sample(Path("cut.mkv"), 40)[0].jpegs == full_decode(whole)[20:]
+    assert sample(Path("cut.mkv"), 40)[0].pictures == full_decode(whole)[20:]
 
 
 def assert_as_ffmpeg_shows(path):
@@ -86,7 +86,7 @@ def assert_as_ffmpeg_shows(path):
     times = np.array(re.findall(rb"pts_time:(\S+)", output.stderr), float)[: len(pictures)]
     (clip,) = sample(path, 8)
     assert clip.start <= times[0] + 1e-3 and times[-1] <= clip.end + 0.04
-    for time, jpeg in zip(clip.times, clip.jpegs):
+    for time, jpeg in zip(clip.times, clip.pictures):
         # An AVI has no presentation times, and ffmpeg's guess is a frame later than PyAV's.
         # Its versions also differ by 7 ms on where a file with Opus sound starts.
         near = np.flatnonzero(abs(times - time) < (0.04 if path.suffix == ".avi" else 0.01))
@@ -128,14 +128,14 @@ def test_rotated_and_mirrored_videos_are_upright(degrees, mirrored):
         container.mux([*stream.encode(av.VideoFrame.from_ndarray(picture)), *stream.encode()])
     shown = np.rot90(picture[:, 16:80], degrees // 90)[:, :: -1 if mirrored else 1]
     expected = np.asarray(Image.fromarray(shown).resize((224, 224)), float)
-    assert abs(simplejpeg.decode_jpeg(sample(Path("turned.mp4"), 1)[0].jpegs[0]) - expected).mean() < 6
+    assert abs(simplejpeg.decode_jpeg(sample(Path("turned.mp4"), 1)[0].pictures[0]) - expected).mean() < 6
 
 
 def test_a_short_folder_of_frames_repeats_them_evenly():
     (clip,) = sample(write_frames(Path("frames"), 3), 6, frame_rate=3)
     assert (clip.times, clip.end) == ([0, 0, 0.333, 0.333, 0.667, 0.667], 1)
     expected = np.asarray(Image.fromarray(moving_picture(2)[:, 16:80]).resize((224, 224)), float)
-    assert abs(simplejpeg.decode_jpeg(clip.jpegs[-1]) - expected).mean() < 4
+    assert abs(simplejpeg.decode_jpeg(clip.pictures[-1]) - expected).mean() < 4
 
 
 def test_a_gap_or_a_damaged_frame_in_a_folder_is_named():
@@ -192,8 +192,8 @@ def test_a_long_video_takes_no_more_memory_than_a_short_one():
     code = (
         "import sys, pathlib, psutil; from prvr.video.sampler import ClipPlan, sample_clips;"
         "from prvr.video.picture import Squarer;"
-        "peaks, jpeg = [], Squarer.jpeg;"
-        "Squarer.jpeg = lambda *a: peaks.append(psutil.Process().memory_info().rss) or jpeg(*a);"
+        "peaks, jpeg = [], Squarer.rgb;"
+        "Squarer.rgb = lambda *a: peaks.append(psutil.Process().memory_info().rss) or jpeg(*a);"
         "sample_clips(pathlib.Path(sys.argv[1]), ClipPlan(32)); print(max(peaks))"
     )
     peaks = [int(subprocess.check_output([sys.executable, "-c", code, name])) for name in (short, "long.mp4")]

@@ -22,6 +22,7 @@ from ..pairs import Pairs
 from ..recipe import Setup
 
 AUTHORS_FRAME_RATE = 3
+SMALL_VIDEOS = 1000
 GROUP_SIZES = ([], [2], [4], [2, 2], [2, 4], [4, 4], [4, 8], [2, 4, 8])
 
 
@@ -74,6 +75,13 @@ class ITA(Adapting):
             "authors": {"global_attention_start": "random", "drop_last": True, "segments": "authors"},
             "small": {"top_k": max(1, frames // 8), "relative_bias_start": -10.0},
         }
+
+    @classmethod
+    def suggested(cls, videos: int, frames: int, earlier: Json | None) -> Json:
+        small = cls.presets(frames)["small"] | {"epochs": 3, "lr": 5e-4, "batch_size": min(48, max(8, videos // 10))}
+        if earlier:
+            return {name: earlier[name] for name in small if name in earlier}
+        return small if videos < SMALL_VIDEOS else {}
 
     @classmethod
     def unused(cls, settings: Json) -> Iterator[tuple[set[str], str]]:

@@ -49,7 +49,7 @@ class SRLCLIP(Adapting):
 
     @classmethod
     def implied(cls, given: Json) -> Json:
-        return {"lora_alpha": given["lora_rank"] or 1} if "lora_rank" in given else {}
+        return super().implied(given) | ({"lora_alpha": given["lora_rank"] or 1} if "lora_rank" in given else {})
 
     @classmethod
     def unused(cls, settings: Json) -> Iterator[tuple[set[str], str]]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import xxhash
 
-from ..common.formats import digest
+from .formats import digest
 
 LOCAL = "local-dir:"
 WEIGHTS = (".safetensors", ".bin", ".pth", ".pt")

@@ -1,0 +1,84 @@
+"""python -m benchmarks.accuracy DATA: what each default gains on the val reels, with paired intervals."""
+
+import argparse
+import json
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from prvr.cache import build_cache
+from prvr.eval import Gallery
+from prvr.eval.bootstrap import interval, resampled_means
+from prvr.eval.metrics import hits
+from prvr.prep import prepare
+from prvr.search import index_folder, open_library
+from prvr.search.ranker import Ranker
+from prvr.train import train
+
+from .inputs import Inputs
+
+PLAIN, SIGLIP = "ViT-B-32", "ViT-B-16-SigLIP2"
+Ranked = tuple[str, np.ndarray, np.ndarray]  # a row's name, and each query's rank and video
+
+
+def searching(inputs: Inputs, reels: Path) -> Iterator[Ranked]:
+    queries = [json.loads(line) for line in (reels / "val.jsonl").read_text().splitlines()]
+    folder, names = inputs.scratch("val-reels"), np.array([query["vid_name"] for query in queries])
+    for name in set(names):
+        (folder / f"{name}.mp4").hardlink_to(reels / f"videos/{name}.mp4")
+    for backbone in (PLAIN, "ViT-B-16-SigLIP", SIGLIP):
+        index_folder(folder, path := inputs.folder / f"reels-{backbone}.h5", backbone=backbone)
+        library = open_library(path)
+        vectors, video = [library.embed(query["desc"]) for query in queries], library.cache.clips.video
+        stems = np.array([Path(name).stem for name in library.ids])
+        for label, ranker in ((backbone, _without_hubness(library.ranker)), (f"{backbone}, hubness", library.ranker)):
+            orders = (list(dict.fromkeys(stems[video[ranker.best(vector, len(video))[0]]])) for vector in vectors)
+            yield label, np.array([1 + order.index(name) for order, name in zip(orders, names)]), names
+
+
+def _without_hubness(ranker: Ranker) -> Ranker:
+    return Ranker(replace(ranker.cache, clips=replace(ranker.cache.clips, hubness=None)))
+
+
+def training(inputs: Inputs, reels: Path) -> Iterator[Ranked]:
+    for backbone in (PLAIN, SIGLIP):
+        folder = inputs.folder / f"reels-{backbone}"
+        shards = prepare("custom", folder, videos=reels / "videos", annotations=reels, frames=8, backbone=backbone)
+        models = {backbone: build_cache(folder / "plain.h5", shards=shards, backbone=backbone)}
+        if backbone == PLAIN:
+            run = train(shards, folder / "paper", preset="paper", epochs=3, batch_size=10)
+            models[f"{backbone}, the paper's recipe"] = build_cache(run / "val.h5", run=run)
+        run = train(shards, folder / "defaults", backbone=backbone)
+        models[f"{backbone}, trained"] = build_cache(run / "val.h5", run=run)
+        for name, cache in models.items():
+            yield name, Gallery(cache).ranks, cache.queries.video
+            yield f"{name}, bank", Gallery(cache, rerank="bank").ranks, cache.queries.video
+
+
+def show(rows: Iterator[Ranked]) -> None:
+    print("\n| Model | R@1 | SumR | R@1 over the first row, 95% | SumR over it |\n|---|---:|---:|---|---|")
+    first = None
+    for name, ranks, video in rows:
+        each = hits(ranks)[:, [0, -1]]
+        first = each if first is None else first
+        bounds = interval(resampled_means(each - first, video))
+        gains = [
+            f"{gain:+.1f} ({low:+.1f} to {high:+.1f})" for gain, (low, high) in zip((each - first).mean(0), bounds)
+        ]
+        print(f"| {' | '.join([name, *(f'{mean:.1f}' for mean in each.mean(0)), *gains])} |", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the tests' real data (docs/development.md)")
+    parser.add_argument("--work", type=Path, default=Path("build/bench"), help="where inputs are made and kept")
+    options = parser.parse_args()
+    inputs = Inputs(options.work.resolve(), options.data)
+    make = [sys.executable, options.data / "make_reels.py"]
+    reels = inputs.made("reels", lambda path: subprocess.run([*make, path], check=True))
+    show(searching(inputs, reels))
+    show(training(inputs, reels))
