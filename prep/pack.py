@@ -131,9 +131,7 @@ def pack(output: Output, work: Work, run: Runner) -> dict[Video, str]:
     jobs = _jobs_left(output, list(home), work)
     archived = {video for video in home.keys() - output.packed if video[1] not in work.media}
     pending = {job.video for job in jobs} | archived
-    _announce(
-        store.folder, [work.plans[video] for video in pending], round(BYTES_A_FRAME * (work.sampling.size / SIZE) ** 2)
-    )
+    _announce(store.folder, [work.plans[video] for video in pending], work.sampling.size)
     store.remember_homes(home)
 
     for shard in list(store.shards):
@@ -185,7 +183,8 @@ def _archive_jobs(work: Work, videos: set[Video]) -> Iterator[Job]:
         yield from (work.job((split, video_id), frames) for split in splits if (split, video_id) in videos)
 
 
-def _announce(folder: Path, plans: list[ClipPlan], bytes_a_frame: int) -> None:
+def _announce(folder: Path, plans: list[ClipPlan], side: int) -> None:
+    bytes_a_frame = round(BYTES_A_FRAME * (side / SIZE) ** 2)
     frames = sum(plan.count * max(1, -(-len(plan.events) // plan.slots)) for plan in plans)
     needed, free = frames * bytes_a_frame, shutil.disk_usage(folder).free
     sizes = f"about {decimal(needed)} of disk, and {decimal(free)} are free"

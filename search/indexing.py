@@ -85,13 +85,8 @@ def index_folder(
             say(f"Left out ({len(failures):,}):\n{listing((f'{k}: {v}' for k, v in failures.items()), 100)}")
         if not files:
             raise UserError(f"None of the videos under {folder} can be read, so {path} was not changed.")
-        if (
-            changed := files != known
-            or writer.encoded > 0
-            or not old
-            or old.adapter.spec != writer.adapter.spec
-            or old.clips.hubness is None
-        ):
+        current = old and old.adapter.spec == writer.adapter.spec and old.clips.hubness is not None
+        if changed := files != known or writer.encoded > 0 or not current:
             writer.publish(files)
         writer.parts.tidy()
         keep_in_step(library := open_cache(path))

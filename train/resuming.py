@@ -70,10 +70,10 @@ def run_in(
 
 
 def settings_begun_with(folder: Path) -> Json | None:
-    with suppress(Damaged, NotADirectoryError):  # claiming the folder says what is wrong with it
-        return (
-            (read_run(folder) or {}).get("settings") if (folder / RESUME).exists() or (folder / BEST).exists() else None
-        )
+    if (folder / RESUME).exists() or (folder / BEST).exists():
+        with suppress(Damaged):  # claiming the folder says what is wrong with it
+            return (read_run(folder) or {}).get("settings")
+    return None
 
 
 def _state_to_continue(folder: Path, plan: Plan, info: Json, follows_data: bool) -> State | None:

@@ -12,7 +12,7 @@ from PIL import Image
 from support import command, moving_picture, result_of
 
 from prvr import UserError
-from prvr.cache import build_cache
+from prvr.cache import build_cache, export_model
 from prvr.dataset import Dataset, stream
 from prvr.model import ModelSpec, VideoCLIP, load_adapter, pick_runtime, plain_clip
 from prvr.model.encoders.tokens import load_tokenizer
@@ -80,6 +80,8 @@ def test_srl_clip_trains_on_other_transformers_and_ita_on_top_of_it(family, even
     frames = np.array([[moving_picture(t, 0, (224, 224)) for t in range(4)]])
     tuned, plain, on_top = (model.place(FP32).encode_frames(frames) for model in (*models, second))
     assert (on_top - tuned).norm() < 0.2 * (plain - tuned).norm()
+    exported = f"local-dir:{export_model(first / 'last.safetensors', 'merged')}"
+    assert_equals_open_clip(models[0], exported, None, open_clip.get_tokenizer(exported))
 
 
 @pytest.mark.parametrize(
