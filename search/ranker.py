@@ -65,9 +65,10 @@ class Ranker:
             return np.arange(len(self.cache.clips.video))
         top_k = self.scorer.top_k if isinstance(self.scorer, Affinity) else 1
         wanted, frames = BEST_FRAME_BUDGET if top_k == 1 else WEIGHTED_BUDGET
-        clips, cosines, grams = self.shortlist.rough_frames(query.numpy(), max(frames, 32 * count), top_k)
-        rough = Match(query[None], Stored(torch.empty(*cosines.shape, 0)))
-        rough.cosines, rough.stored.gram = torch.from_numpy(cosines)[..., None], torch.from_numpy(grams)
+        clips, places, scores, grams = self.shortlist.rough_frames(query.numpy(), max(frames, 32 * count), top_k)
+        hubs = torch.from_numpy(0 * scores if self.hubs is None else self.hubs[clips[:, None], places])[..., None]
+        rough = Match(query[None], Stored(torch.empty(*scores.shape, 0), hubs={FRAMES: hubs}))
+        rough.cosines, rough.stored.gram = torch.from_numpy(scores)[..., None] + hubs, torch.from_numpy(grams)
         return np.sort(
             clips[self.scorer.score(rough)[:, 0].topk(min(max(wanted, 4 * count), len(clips))).indices.numpy()]
         )

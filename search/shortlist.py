@@ -19,7 +19,7 @@ EXACT_FRAMES = 250_000  # up to here, scoring every frame is instant
 TRAINING_CLIPS, FRAMES_AT_ONCE = 2048, 1 << 16
 # Clips to score exactly, and frames to ask the index for. A weighted score can come from several frames that
 # are only fairly good, so it takes a longer look.
-BEST_FRAME_BUDGET, WEIGHTED_BUDGET = (768, 6_000), (3072, 400_000)
+BEST_FRAME_BUDGET, WEIGHTED_BUDGET = (1024, 8_000), (6144, 800_000)
 HUB_WEIGHT = 0.1  # about the size of a sentence's largest numbers
 GRAM_STEPS = 127  # cosines between a clip's frames are kept in a byte
 
@@ -100,10 +100,10 @@ class Shortlist:
             self.index = faiss.read_index(faiss.PyCallbackIOReader(file.read))
             self.mean, self.grams = np.load(file), np.load(file)
 
-    def rough_frames(self, query: np.ndarray, asked: int, top_k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The clips [C] of the frames that look best, with the cosines [C,k] and Grams [C,k,k] of their best k.
+    def rough_frames(self, query: np.ndarray, asked: int, top_k: int) -> tuple[np.ndarray, ...]:
+        """The clips [C] of the frames that look best, then the places [C,k], scores [C,k] and Grams of their best k.
 
-        Where fewer than k of a clip's frames look good, the other cosines are -1.
+        Where fewer than k of a clip's frames look good, the other scores are -1.
         """
         query = np.pad(query, (0, len(self.mean) - len(query)), constant_values=-HUB_WEIGHT)
         (scores,), (found,) = self.index.search(query[None], min(self.index.ntotal, asked))
@@ -114,4 +114,4 @@ class Shortlist:
         cosines, frames = np.full((len(clips), top_k), -1, np.float32), np.zeros((len(clips), top_k), int)
         cosines[row[kept], place[kept]], frames[row[kept], place[kept]] = scores[kept] + self.mean @ query, frame[kept]
         grams = self.grams[clips[:, None, None], frames[:, :, None], frames[:, None]]
-        return clips, cosines, grams / np.float32(GRAM_STEPS)
+        return clips, frames, cosines, grams / np.float32(GRAM_STEPS)

@@ -30,7 +30,7 @@ class Block(nn.Module):
         self.qkv: Any = qkv
         self.out, self.up, self.down = (linear(layer.weight, layer.bias) for layer in layers)
         self.grouped: GroupedAttention | None = None
-        # QuickGELU(x) is silu(1.702 x) / 1.702. With the constants in the two products it is one kernel, not three.
+        # QuickGELU(x) is silu(1.702 x) / 1.702. With the constants moved next door it is one kernel, not three.
         quick = type(activation).__name__ == "QuickGELU"
         self.slope, self.activation = (QUICK_GELU_SLOPE, F.silu) if quick else (1.0, activation)
 
@@ -56,8 +56,8 @@ class Block(nn.Module):
             x, q = x[:, :1], q[:, :1]
         attended = attend(q, k, v, bias) if self.grouped is None else self.grouped(q, k, v)
         x = x + project(self.out, attended.flatten(2))
-        hidden = self.activation(project(self.up, self.norm2(x), output_scale=self.slope))
-        return x + project(self.down, hidden, input_scale=1 / self.slope)
+        hidden = self.activation(project(self.up, self.norm2(x), self.slope, self.slope))
+        return x.add(project(self.down, hidden, bias_scale=self.slope), alpha=1 / self.slope)
 
     def split_qkv(self) -> None:
         """Make three layers of the packed one, for LoRA factors of their own."""

@@ -25,13 +25,12 @@ def stored_name(name: str) -> str:
     return re.sub(r"parametrizations\.(\w+)\.\d+", r"\1", name.replace(f".{ADAPTER}", ""))
 
 
-def project(layer: Any, x: Tensor, input_scale: float = 1.0, output_scale: float = 1.0) -> Tensor:
-    """`output_scale * layer(input_scale * x)`, where the scales cost nothing.
+def project(layer: Any, x: Tensor, scale: float = 1.0, bias_scale: float = 1.0) -> Tensor:
+    """`layer(x)` with its product and its bias scaled, which costs no pass of its own.
 
     peft's own forward would widen `x` to its factors' fp32, and add their term in three passes.
     """
-    rows, scale = x.flatten(0, -2), input_scale * output_scale
-    bias = layer.bias if output_scale == 1 else layer.bias.float() * output_scale
+    rows, bias = x.flatten(0, -2), layer.bias if bias_scale == 1 else layer.bias.float() * bias_scale
     y = torch.addmm(bias.to(x.dtype), rows, layer.weight.to(x.dtype).T, alpha=scale)
     if hasattr(layer, "lora_A"):
         a, b = layer.lora_A[ADAPTER].weight, layer.lora_B[ADAPTER].weight * (layer.scaling[ADAPTER] * scale)

@@ -78,7 +78,7 @@ class ITA(Adapting):
 
     @classmethod
     def suggested(cls, videos: int, frames: int, earlier: Json | None) -> Json:
-        small = cls.presets(frames)["small"] | {"epochs": 3, "lr": 5e-4, "batch_size": min(48, max(8, videos // 10))}
+        small = cls.presets(frames)["small"] | {"epochs": 3, "batch_size": min(48, max(8, videos // 10))}
         if earlier:
             return {name: earlier[name] for name in small if name in earlier}
         return small if videos < SMALL_VIDEOS else {}
