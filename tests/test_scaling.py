@@ -190,7 +190,7 @@ def bucket(tmp_path, monkeypatch):
 def test_training_streams_from_s3(bucket, shards, backbone, run, monkeypatch):
     for name, content in contents(shards).items():
         bucket.pipe(f"videos/custom/{name}", content)
-    streamed = train("s3://videos/custom", "run", backbone=backbone, epochs=2, batch_size=4, lr=1e-2)
+    streamed = train("s3://videos/custom", "run", backbone=backbone, preset="paper", epochs=2, batch_size=4, lr=1e-2)
     assert [line["MnR"] for line in read_metrics(streamed)] == [line["MnR"] for line in read_metrics(run)]
     assert len(build_cache(run=streamed).videos) == 5
 

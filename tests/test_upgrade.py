@@ -45,7 +45,9 @@ def test_index_encodes_again_what_was_misread_and_leaves_the_rest(capsys):
     index_folder("videos", "fresh.h5", fps=0.1, backbone="ViT-B-32")
     upgraded, fresh = open_cache("library.h5"), open_cache("fresh.h5")
     assert upgraded.videos.equals(fresh.videos) and np.array_equal(upgraded.clips.times, fresh.clips.times)
-    assert (upgraded.clips.embeddings[:].astype(float) * fresh.clips.embeddings[:]).sum(-1).min() > 0.995
+    cosines = (upgraded.clips.embeddings[:].astype(float) * fresh.clips.embeddings[:]).sum(-1)
+    kept = upgraded.videos["path"].isin(RIGHT).to_numpy()[upgraded.clips.video]  # 0.1.0 saw these through a JPEG
+    assert cosines[~kept].min() > 0.995 and cosines[kept].min() > 0.95
     index_folder("videos")
     assert "Nothing left to do" in capsys.readouterr().err and not Path(".library.h5.parts").exists()
 
