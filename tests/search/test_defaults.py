@@ -18,7 +18,11 @@ from prvr.search.indexing import SEARCH_BACKBONE
 TRANSLATED = {
     ("val000", 17): ["Rennwagen stehen am Start", "coches de carreras en la parrilla de salida", "赛车排在起跑线上"],
     ("val001", 35): ["Seiten einer Modezeitschrift", "las páginas de una revista de moda", "一本时尚杂志的页面"],
-    ("val002", 10): ["ein Basketballspiel in einer Halle", "un partido de baloncesto", "一场篮球比赛"],
+    ("val002", 28): [
+        "zwei Zeichentrickkinder mit einer Medaille",
+        "dos niños de dibujos animados con una medalla",
+        "两个卡通小孩和一枚奖牌",
+    ],
     ("val003", 9): ["ein Koch rührt Teig in einer Schüssel", "un cocinero bate masa en un bol", "厨师在碗里搅拌面糊"],
 }
 
