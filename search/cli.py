@@ -108,7 +108,7 @@ def _check(cache: Path, run: Path | None) -> None:
     from ..model.run_folder import load_adapter
 
     opened = open_cache(cache)
-    for note in filter(None, [staleness(opened), not opened.library and opened.data.picture_mismatch]):
+    for note in filter(None, [staleness(opened), None if opened.library else opened.data.picture_mismatch]):
         say(note)
     if run and load_adapter(run).fingerprint() != opened.adapter.fingerprint():
         raise UserError(f"{cache} was made by {describe_model(opened)}. Index again with --run {run} --overwrite.")

@@ -16,8 +16,8 @@ def add_lora(tower: Any, layers: Sequence[str], rank: int, alpha: float) -> None
     if set(layers) & set("qkv"):
         for block in tower.blocks:
             block.split_qkv()
-    config = LoraConfig(r=rank, lora_alpha=alpha, target_modules=rf"blocks\..*\.({'|'.join(layers)})")
-    inject_adapter_in_model(config, tower)  # pyright: ignore[reportArgumentType]
+    targets = rf"blocks\..*\.({'|'.join(layers)})"  # SigLIP's pooling has a layer named q too
+    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=alpha, target_modules=targets), tower)  # pyright: ignore[reportArgumentType]
 
 
 def stored_name(name: str) -> str:
