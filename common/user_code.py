@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from importlib import import_module, metadata, util
+from importlib import import_module, util
 from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
@@ -21,7 +21,9 @@ def import_class(reference: str) -> type | None:
     if not colon and reference.endswith(".py"):
         raise UserError(f"Name the class in {reference} too, as in {reference}:MyMethod.")
     if not colon:
-        return next((entry.load() for entry in metadata.entry_points(group=ENTRY_POINTS, name=reference)), None)
+        from importlib.metadata import entry_points  # slow to import, and --help does not need it
+
+        return next((entry.load() for entry in entry_points(group=ENTRY_POINTS, name=reference)), None)
     module = _import_file(Path(place).expanduser()) if place.endswith(".py") else _import_module(place)
     if not isinstance(found := getattr(module, name, None), type):
         own = [

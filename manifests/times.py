@@ -17,6 +17,8 @@ WITH_UNIT = re.compile(r"(\d+(?:\.\d+)?)\s*([a-z]+)\s*")
 
 def parse_seconds(where: str, value: object, unit: str = "s", frame_rate: float | None = None) -> float:
     """Read 65.5, 1:05.5, 00:01:05.5, 1m5.5s or the timecode 00:01:05:12. A bare number is in `unit`."""
+    if unit == "s" and isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e15:
+        return round(float(value), 9)
     text = str(value).strip().lower()
     timecode = re.fullmatch(r"(\d+(?::[0-5]\d){2})([:;])(\d{2,3})", text)
     if (timecode or (unit == FRAMES and ":" not in text)) and not frame_rate:

@@ -23,6 +23,5 @@ def frame_hubness(embeddings: np.ndarray, bank: np.ndarray) -> np.ndarray:
     sentences, size, parts = torch.from_numpy(bank).float(), max(1, FRAMES_AT_ONCE // embeddings.shape[1]), []
     for start in range(0, len(embeddings), size):
         stored = Stored(F.normalize(torch.tensor(embeddings[start : start + size]).float(), dim=-1), bank=sentences)
-        stored.hubness(FRAMES, lambda match: match.cosines)
-        parts.append(stored.hubs[FRAMES][..., 0].numpy())
+        parts.append(np.asarray(stored.hubness(FRAMES, lambda match: match.cosines))[..., 0])
     return np.concatenate(parts)

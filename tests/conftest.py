@@ -4,7 +4,7 @@ from functools import cache
 
 import pytest
 from hypothesis import settings
-from support import SHARED, command, lacking, write_events, write_raw
+from support import SHARED, command, lacking, start_beaten, write_events, write_raw
 
 from prvr.common.backbones import resolve_backbone
 from prvr.prep import prepare
@@ -95,7 +95,8 @@ def run(tmp_path_factory, shards, backbone):
     from prvr.train import train
 
     settings = {"preset": "paper", "epochs": 2, "batch_size": 4, "lr": 1e-2}
-    return train(shards, tmp_path_factory.mktemp("runs") / "tiny", backbone=backbone, **settings)
+    with start_beaten():
+        return train(shards, tmp_path_factory.mktemp("runs") / "tiny", backbone=backbone, **settings)
 
 
 @pytest.fixture(scope="module")

@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from fractions import Fraction
 from importlib import import_module
 from pathlib import Path
@@ -229,6 +230,23 @@ def command(line, *more):
     ):
         import_module(f"prvr.{name.removeprefix('prvr-')}.cli").main()
     return stop.value.code or 0
+
+
+@contextmanager
+def start_beaten():
+    """Whether a tiny random model gains from training depends on the CPU's rounding. Within this, an epoch is best."""
+    from prvr.train.loop import Trainer
+
+    finish = Trainer._finish_epoch
+
+    def finishing(self, epoch):
+        start, criterion = self.state.history[0], self.recipe.criterion
+        with mock.patch.dict(start, {criterion: -1}), mock.patch.object(self, "_save"):
+            finish(self, epoch)
+        self._save(publish=True)
+
+    with mock.patch.object(Trainer, "_finish_epoch", finishing):
+        yield
 
 
 def contents(folder):

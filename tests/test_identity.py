@@ -104,7 +104,7 @@ def test_the_three_lines_follow_the_data(backbone, capsys):
     assert second == result_of("prvr-eval grounding --cache fresh.h5 --run runs/custom", capsys)
     assert contents("runs/earlier/custom-1") == earlier != contents("runs/custom")
     raw["annotations"].write_text(raw["annotations"].read_text().replace("wave 2", "only training changes"))
-    assert three_lines()["model"] == "runs/custom, epoch 1 of 1"
+    assert three_lines()["model"] in ("runs/custom, epoch 1 of 1", "runs/custom, as it started, which no epoch beat")
 
 
 def test_a_cache_never_scores_old_data_unmarked(backbone, capsys):

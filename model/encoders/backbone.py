@@ -24,6 +24,8 @@ def load_backbone(name: str) -> Any:
             with torch.device("meta"):
                 clip = open_clip.create_model(model, tag, device="meta", load_weights=False)
             if _shapes(tensors := load_file(file)) == _shapes(clip.state_dict()):
+                # The words get a mapping of their own. Search leaves them there, and lets go of the rest of the file.
+                tensors |= {key: tensor for key, tensor in load_file(file).items() if "token_embedding" in key}
                 clip.load_state_dict({key: tensor.float() for key, tensor in tensors.items()}, assign=True)
                 return clip.eval()
         return open_clip.create_model(model, tag, require_pretrained=True).eval()  # which converts other layouts
