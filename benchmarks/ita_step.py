@@ -10,13 +10,14 @@ import torch
 
 from prvr.cache.encode import embed_frames
 from prvr.model import pick_runtime
+from prvr.model.run_folder import read_metrics
 from prvr.prep import Dataset, stream
 from prvr.train import Setup
 from prvr.train.data import from_shards
 from prvr.train.job import plan_for
 from prvr.train.loop import Trainer
 from prvr.train.recipes.ita import ITA
-from prvr.train.state import State, read_metrics
+from prvr.train.state import State
 from prvr.train.world import World
 
 from .authors_way import TOKENS, AuthorsModel, normalised

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from prvr.model.run_folder import read_metrics
 from prvr.prep import Dataset, stream
-from prvr.train.state import read_metrics
 
 from .inputs import Inputs
 from .measure import Row, command, timed

@@ -1,5 +1,8 @@
 from .build import build_cache as build_cache
 from .contents import Cache as Cache
+from .exchange.importing import import_features as import_features
+from .exchange.trees import export_tree as export_tree
+from .export import export_adapter as export_adapter
 from .export import export_features as export_features
 from .export import export_model as export_model
 from .export import export_peft as export_peft

@@ -28,6 +28,9 @@ class SplitAbout(About):
     rules: Json = field(default_factory=dict)  # of a benchmark that is not built in
     pooling: str | None = None  # if its protocol says
     event_slots: int | None = None
+    fps: float | None = None  # if its frames were sampled at a fixed rate
+    imported: bool = False  # whether its features are from other tools' files
+    one_space: bool = True  # whether a query's vector can be compared with a frame's
     queries_cut: int = 0
     picture_mismatch: str | None = None  # a sentence, if the frames are not the picture that the model wants
     trained_on_videos: int | None = 0  # how many of them the model saw; None if that is not known

@@ -8,6 +8,8 @@ from ..common.console import say
 from ..common.errors import UserError, listing
 from ..common.files import exclusive
 from ..common.formats import differences
+from ..common.remote import on_hub
+from ..dataset.folder import Dataset
 from ..model.identity import has_weights_of, model_fingerprint, moved_to
 from ..model.run_folder import features_of, load_adapter, only_run
 from .contents import Cache
@@ -44,6 +46,12 @@ def build_cache(
     run = run if old or run or shards else only_run()
     if run and not shards and (derived := _from_features(path, old, run, split, overwrite)):
         return derived
+    if old and not old.library and old.data.imported and not (run or overwrite):
+        own = not shards or _same_place(Dataset(shards, manifest_only=True).folder, linked(old, "shards"))
+        _refuse(
+            path, differences(vars(old.about), settings) + ["its features were imported"] * bool(backbone or not own)
+        )
+        return old
     if run or shards or not old:
         source = find_source(run, shards, split or "val", backbone)
     elif overwrite:
@@ -83,7 +91,10 @@ def build_cache(
 
 def _from_features(path: Path, old: Cache | None, run: Path, split: str | None, overwrite: bool) -> Cache | None:
     """For a method that was trained on features: from `old` if it holds those, else from the run's own val cache."""
-    if not (run.is_dir() or run.suffix == ".safetensors") or "features" not in (adapter := load_adapter(run)).origin:
+    if (
+        not (run.is_dir() or run.suffix == ".safetensors" or on_hub(run))
+        or "features" not in (adapter := load_adapter(run)).origin
+    ):
         return None
 
     def fits(cache: Cache) -> bool:

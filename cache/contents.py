@@ -27,7 +27,7 @@ class Clips:
     embeddings: Any  # [C,T,D] float16: an array, or an HDF5 dataset that is read as it is sliced
     event_tokens: Any = None  # [C,E,D] and [C,D] float16, from a contextualizer
     video_tokens: Any = None
-    padding: Any = None  # [C] frames at a clip's end that only fill it up, where clips are made of events
+    padding: Any = None  # [C] frames at a clip's end that only fill it up, if any do
     hubness: Any = None  # [C,T] in a library: how well each frame matches everyday sentences
     crc32: Any = None  # [C] of the packed samples, so that a rebuild encodes only those that are new
 
@@ -65,6 +65,12 @@ class Clips:
         order = real[np.argsort(times[real], kind="stable")]
         return order, times[order]
 
+    def features(self, video: int) -> np.ndarray:
+        """One video's real frames [N,D] in float32, at the lengths that the model gave them."""
+        rows = self.of_video(video)
+        real = self.real(rows)
+        return self.embeddings[rows][real] * self.norms[rows][real][:, None].astype(np.float32)
+
     def rows(self, rows: slice | np.ndarray) -> "Clips":
         return Clips(**{name: array[rows] for name, array in self.arrays().items()})
 
@@ -84,10 +90,26 @@ class Queries:
     def video(self) -> np.ndarray:
         return self.table["video"].to_numpy()
 
+    @property
+    def secret(self) -> bool:
+        """Whether they are a test set's that names no videos."""
+        return bool((self.video < 0).any())
+
     @cached_property
     def timed(self) -> np.ndarray:
         """Which queries have a moment."""
         return ~np.isnan(self.windows[:, 0, 0])
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """The queries' token features, end to end."""
+
+    ends: np.ndarray  # [Q] rows of the features
+    features: Any  # [N,D] float16
+
+    def of_query(self, row: int) -> np.ndarray:
+        return self.features[self.ends[row - 1] if row else 0 : self.ends[row]]
 
 
 @dataclass(frozen=True)
@@ -102,6 +124,17 @@ class Cache:
     about: About = field(default_factory=SplitAbout)
     events: pd.DataFrame | None = None  # every annotator's; the queries are then the events, in order
     path: Path | None = None
+    tokens: Tokens | None = None
+
+    def __repr__(self) -> str:
+        clips, frames = self.clips.times.shape if self.clips.times.ndim == 2 else (0, 0)
+        what = (
+            "a library"
+            if self.library
+            else f"{self.data.dataset} {self.data.split}, {len(self.queries.table):,} queries"
+        )
+        model = " on ".join(filter(None, [self.adapter.origin.get("recipe"), self.adapter.spec.backbone]))
+        return f"<Cache {self.path}: {what}, {len(self.videos):,} videos, {clips:,} x {frames} frames, {model}>"
 
     @property
     def data(self) -> SplitAbout:

@@ -28,10 +28,12 @@ def derived_cache(features: Cache, adapter: Adapter, run: Path, path: Path | Non
     shards, home = linked(features, "shards"), through_link(home).parent
     ways = {"run": link(run, home), "shards": link(shards, home) if shards else None}
     seen = overlap(adapter, adapter.videos, features.contents, data.benchmark)
+    passed = with_queries_through(method, features)
     cache = replace(
-        with_queries_through(method, features),
+        passed,
         adapter=adapter,
-        about=replace(data, fingerprints=prints, **ways, **seen),
+        about=replace(passed.data, fingerprints=prints, **ways, **seen),
+        tokens=None,
     )
     if path is None:
         return replace(cache, clips=Clips.joined(list(clips_through(method, features.clips))))
@@ -51,13 +53,18 @@ def with_queries_through(method: Method, cache: Cache) -> Cache:
         embeddings=passed(cache.queries.embeddings),
         false_embeddings=None if false is None else passed(false),
     )
-    return replace(cache, queries=queries, bank=passed(cache.bank) if len(cache.bank) else cache.bank)
+    maps = method.overrides("embed_queries") or method.overrides("embed_frames")
+    about = replace(cache.data, one_space=cache.data.one_space or maps)
+    return replace(cache, queries=queries, bank=passed(cache.bank) if len(cache.bank) else cache.bank, about=about)
 
 
 def clips_through(method: Method, clips: Clips) -> Iterator[Clips]:
     for start in range(0, len(clips.video), CLIPS_A_COPY):
         part = clips.rows(slice(start, start + CLIPS_A_COPY))
-        frames = torch.tensor(part.embeddings * part.norms[..., None], dtype=torch.float32, device=_device(method))
+        if not method.overrides("embed_frames"):
+            yield part
+            continue
+        frames = torch.tensor(part.embeddings, dtype=torch.float32, device=_device(method))
         with torch.no_grad():
             frames = through_frames(method, frames, part.lengths())
         norms = frames.norm(dim=-1)

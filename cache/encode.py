@@ -25,7 +25,7 @@ QUERIES_A_BATCH = {"cpu": 128, "cuda": 2048}
 
 def cache_of(model: VideoCLIP, split: Split, adapter: Adapter, bank: Sequence[str] = ()) -> Cache:
     """All of a split's cache but its clips."""
-    table = split.queries.rename(columns={"query_id": "id"}).filter(["id", "text", "video", "type", "false_text"])
+    table = split.query_table
     embeddings, cut = embed_texts(model, table["text"].tolist())
     false = embed_texts(model, table["false_text"].fillna("").tolist())[0] if "false_text" in table else None
     dataset = split.dataset
@@ -35,12 +35,13 @@ def cache_of(model: VideoCLIP, split: Split, adapter: Adapter, bank: Sequence[st
         precision=model.runtime.precision,
         pooling=dataset.benchmark.pooling,
         event_slots=dataset.sampling.events,
+        fps=dataset.sampling.fps,
         queries_cut=cut,
         picture_mismatch=picture_mismatch(model, split),
     )
     return Cache(
         adapter,
-        split.videos.rename(columns={"video_id": "id"}).filter(["id", "duration", "content"]),
+        split.video_table,
         Clips.none(),
         Queries(table, split.windows, embeddings, false),
         embed_texts(model, bank)[0],

@@ -9,15 +9,17 @@ import numpy as np
 
 from ..common.console import progress, say
 from ..common.errors import UserError
-from ..common.files import atomic, claim_folder, exclusive, write_atomic
+from ..common.files import atomic, claim_folder, exclusive, read_text, write_atomic
 from ..common.formats import Format, Json, differences
+from ..model.adapter import Adapter
 from ..model.identity import model_fingerprint
-from ..model.run_folder import load_adapter
+from ..model.run_folder import SHARED, load_adapter
 from .build import CacheOrPath, as_cache
+from .card import model_card
 from .provenance import describe_model, name_model
 
 FORMAT = Format("prvr export", 1, keys=("model", "fingerprint"))
-INFO = "export.json"
+INFO, CARD = "export.json", "README.md"
 
 
 def export_model(run: str | Path, out: str | Path, overwrite: bool = False) -> Path:
@@ -38,11 +40,24 @@ def export_model(run: str | Path, out: str | Path, overwrite: bool = False) -> P
         "preprocess_cfg": open_clip.get_model_preprocess_cfg(clip),
     }
     with exclusive(out):
-        _claim(out, {"model": name_model(adapter, Path(run))}, model_fingerprint(adapter), overwrite)
+        claim_export(out, {"model": name_model(adapter, Path(run))}, model_fingerprint(adapter), overwrite)
         with atomic(out / "open_clip_model.safetensors") as scratch:
             save_file({name: tensor.contiguous() for name, tensor in clip.state_dict().items()}, scratch)
         write_atomic(out / "open_clip_config.json", json.dumps(config, indent=1))
         load_tokenizer(adapter.spec.backbone).save(out)
+        write_atomic(out / CARD, _card(out, adapter, run, "open-clip", overwrite))
+    return out
+
+
+def export_adapter(run: str | Path, out: str | Path, overwrite: bool = False) -> Path:
+    """Write a run's adapter and a model card. Once that folder is on the hub, `--run hf-hub:ORG/REPO` loads it."""
+    adapter, out = load_adapter(run), Path(out)
+    with exclusive(out):
+        claim_export(
+            out, {"model": name_model(adapter, Path(run))}, f"{model_fingerprint(adapter)}, adapter", overwrite
+        )
+        write_atomic(out / SHARED, adapter.dumps())
+        write_atomic(out / CARD, _card(out, adapter, run, "adapter", overwrite))
     return out
 
 
@@ -60,13 +75,15 @@ def export_peft(run: str | Path, out: str | Path, overwrite: bool = False) -> Pa
         }
     )
     with exclusive(out):
-        _claim(
+        claim_export(
             out,
             {"model": name_model(adapter, Path(run)), "left_out": others},
             f"{model_fingerprint(adapter)}, peft",
             overwrite,
         )
+        card = _card(out, adapter, run, "peft", overwrite)  # peft writes into it
         model.save_pretrained(out)
+        write_atomic(out / CARD, card)
     if others:
         say(f"peft holds the LoRA factors alone. This run's other parts are not in {out}: {', '.join(others)}.")
     return out
@@ -81,22 +98,27 @@ def export_features(source: CacheOrPath, out: str | Path) -> Path:
             "model": describe_model(cache),
             "dataset": Path(cache.path or "").stem if cache.library else cache.data.dataset,
         }
-        _claim(out, about, f"{cache.about.fingerprints['model']}, {cache.clips.times.shape[1]} frames", overwrite=False)
+        claim_export(
+            out, about, f"{cache.about.fingerprints['model']}, {cache.clips.times.shape[1]} frames", overwrite=False
+        )
         for video, name in enumerate(cache.videos["id"]):
-            rows = cache.clips.of_video(video)
-            features = cache.clips.embeddings[rows] * cache.clips.norms[rows, :, None].astype(np.float32)
             file_name = "".join(quote(letter, "") if letter in "/\\%" else letter for letter in name)
             with atomic(out / f"{file_name}.npy") as scratch, scratch.open("wb") as file:
-                np.save(file, features[cache.clips.real(rows)])
+                np.save(file, cache.clips.features(video))
             advance(1)
     return out
 
 
-def _claim(out: Path, about: Json, fingerprint: str, overwrite: bool) -> None:
+def _card(out: Path, adapter: Adapter, run: str | Path, form: str, overwrite: bool) -> str:
+    """One that is there may have been edited."""
+    return read_text(out / CARD) if (out / CARD).exists() and not overwrite else model_card(adapter, Path(run), form)
+
+
+def claim_export(out: Path, about: Json, fingerprint: str, overwrite: bool) -> None:
     claim_folder(out, INFO, FORMAT)
     if (out / INFO).exists():
         before = FORMAT.loads((out / INFO).read_bytes(), out / INFO)
-        features = any(out.glob("*.npy"))  # old ones would stay among the new
+        features = "dataset" in before  # old ones would stay among the new
         other = differences(before, {"fingerprint": fingerprint, "dataset": about.get("dataset")})
         if other and (features or not overwrite):
             way = "delete it" if features else "pass --overwrite"

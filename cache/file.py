@@ -1,7 +1,8 @@
 """The HDF5 file. It is written whole and moved into place, so readers need no lock and never see half."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import asdict, fields, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, get_args
 
@@ -19,26 +20,65 @@ from .contents import Cache, Clips
 
 FORMAT = Format("prvr cache", 1)
 CLIPS_A_COPY = 1024  # a good size for the parts that `write_cache` is given
+FRAMES_A_CHUNK = 8
 GROUPS = {each.name: each.type for each in fields(Cache) if each.name not in ("adapter", "about", "path")}
 ARRAY = "embeddings"  # the name of the one dataset in a group that is a bare array
 
 
-def write_cache(path: Path, cache: Cache, parts: Iterable[Clips], clips: int) -> None:
-    """Write `cache` with `clips` clips in place of its own, holding only one of their `parts` at a time."""
+def write_cache(
+    path: Path,
+    cache: Cache,
+    parts: Iterable[Clips],
+    clips: int,
+    tokens: Iterable[np.ndarray] = (),
+    sparse: bool = False,
+) -> None:
+    """Write `cache` with `clips` clips in place of its own, holding only one of their `parts` at a time.
+
+    Likewise with each query's `tokens`, which are read first. If `sparse`, padding takes no room.
+    """
     # Through a Python file, a full disk is an ordinary OSError.
     with atomic(path) as scratch, scratch.open("w+b") as raw, h5py.File(raw, "w") as file:
         file.attrs["prvr"] = FORMAT.dumps(asdict(cache.about))
         file["model/adapter"] = np.frombuffer(cache.adapter.dumps(), np.uint8)
-        for name in GROUPS:
-            if name != "clips" and (value := getattr(cache, name)) is not None and len(getattr(value, "table", [0])):
+        _write_tokens(file, iter(tokens))
+        for name in sorted(GROUPS.keys() - {"clips", "tokens"}):
+            if (value := getattr(cache, name)) is not None and len(getattr(value, "table", [0])):
                 _write_group(file.create_group(name), value)
-        start = 0
+        start, datasets = 0, {}
         for part in parts:
             for name, array in part.arrays().items():
-                dataset = file.require_dataset(f"clips/{name}", (clips, *array.shape[1:]), array.dtype)
-                dataset[start : start + len(array)] = array
+                ragged = sparse and name == "embeddings" and part.padding is not None
+                if name not in datasets:
+                    _, frames, width = part.embeddings.shape
+                    layout = (
+                        {"chunks": (1, min(frames, FRAMES_A_CHUNK), width), "fillvalue": width**-0.5} if ragged else {}
+                    )
+                    datasets[name] = file.create_dataset(
+                        f"clips/{name}", (clips, *array.shape[1:]), array.dtype, **layout
+                    )
+                if ragged:
+                    for row, length in enumerate(part.lengths().tolist()):
+                        datasets[name][start + row, :length] = array[row, :length]
+                else:
+                    datasets[name][start : start + len(array)] = array
             start += len(part.video)
         assert start == clips
+
+
+def _write_tokens(file: Any, tokens: Iterator[np.ndarray]) -> None:
+    lengths: list[int] = []
+    while some := list(islice(tokens, CLIPS_A_COPY)):
+        rows = np.concatenate(some, dtype=np.float16)
+        if not lengths:
+            width = rows.shape[1]
+            file.create_dataset("tokens/features", (0, width), np.float16, maxshape=(None, width), chunks=(64, width))
+        features = file["tokens/features"]
+        features.resize(len(features) + len(rows), 0)
+        features[-len(rows) :] = rows
+        lengths += map(len, some)
+    if lengths:
+        file["tokens/ends"] = np.cumsum(lengths)
 
 
 def open_cache(path: str | Path) -> Cache:

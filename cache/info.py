@@ -23,6 +23,7 @@ def cache_info(source: CacheOrPath) -> Json:
         "frames": frames,
         "width": width,
         "queries": len(cache.queries.table),
+        **({"token_width": cache.tokens.features.shape[1]} if cache.tokens else {}),
         "queries_cut": 0 if cache.library else cache.data.queries_cut,
         "bank": len(cache.bank),
     }

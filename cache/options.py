@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from .contents import Cache
 
 CachePath = Annotated[Path, Option(help="The HDF5 file.")]
-Run = Annotated[Path | None, Option(help="A run folder or an adapter file; also names its shards.")]
+Run = Annotated[
+    Path | None, Option(help="A run folder, which also names its shards; an adapter file; or hf-hub:ORG/REPO.")
+]
 Backbone = Annotated[str | None, Option(help="An open_clip model: MODEL or MODEL:TAG. [default: ViT-B-32]")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. [default: cuda if there is one]")]
 Precision = Annotated[str | None, Option(help="fp32, bf16 or fp16. [default: the device's fastest]")]

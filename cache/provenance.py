@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+from ..common.backbones import IMPORTED
 from ..common.errors import UserError
 from ..common.files import follow, through_link
 from ..common.formats import Json, differences
+from ..common.remote import on_hub
 from ..dataset.folder import INFO, Dataset, Split, coverage
 from ..model.adapter import Adapter
 from ..model.identity import has_weights_of
@@ -25,6 +27,8 @@ def run_of(cache: Cache) -> Path | None:
 
 def adapter_now(cache: Cache) -> Adapter | None:
     """The best adapter of the cache's run, if that is at hand."""
+    if on_hub(run_of(cache)):  # a cache keeps what it was given, and asks no server
+        return cache.adapter
     try:
         return load_adapter(run, cache.adapter.spec.backbone) if (run := run_of(cache)) else None
     except UserError:
@@ -35,13 +39,16 @@ def split_now(cache: Cache) -> Split | None:
     """The split that the cache was made from as it is today, if its shards are on this machine."""
     shards = linked(cache, "shards")
     at_hand = isinstance(shards, Path) and (shards / INFO).exists()
-    return Dataset(shards).split(cache.data.split) if shards and at_hand else None
+    return Dataset(shards, cache.data.imported).split(cache.data.split) if shards and at_hand else None
 
 
 def data_changes(cache: Cache, split: Split) -> list[str]:
+    if cache.data.imported:
+        return ["text"] * (cache.about.fingerprints["text"] != split.fingerprints()["text"])
     described = {name: value for name, value in split.describe().items() if name != "dataset"}
     stored = cache.about.fingerprints
     changed = [name for name, value in split.fingerprints().items() if stored.get(name) != value]
+    changed += ["saliency"] * ("saliency" in split.queries and "saliency" not in cache.queries.table)
     return differences(vars(cache.data), described) + [
         f"{name}: not as in {split.dataset.folder} now" for name in changed
     ]
@@ -53,10 +60,13 @@ def staleness(cache: Cache) -> str | None:
             return None
     except UserError as error:
         return f"These may be OLD data: the shards cannot be compared with the cache. {error}"
-    return f"These are OLD data: {split.dataset.folder} has changed since. prvr-cache build catches up."
+    command = "import" if cache.data.imported else "build"
+    return f"These are OLD data: {split.dataset.folder} has changed since. prvr-cache {command} catches up."
 
 
 def name_model(adapter: Adapter, run: Path | None) -> str:
+    if run is None and adapter.spec.backbone.startswith(IMPORTED):
+        return f"imported features: {adapter.spec.backbone.removeprefix(IMPORTED)}"
     if run is None:
         return f"plain CLIP {adapter.spec.backbone}"
     if adapter.epoch == 0:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,8 +11,9 @@ from pathlib import Path
 from .backbone_folders import LOCAL, folder_of, weight_files
 from .errors import UserError
 from .formats import Json
+from .remote import HUB
 
-HUB = "hf-hub:"
+IMPORTED = "imported:"  # stands where a backbone would, for features that came without their model
 FORMS = f"MODEL (ViT-B-32, ViT-B-16-SigLIP2), MODEL:TAG, {HUB}ORG/REPO or {LOCAL}FOLDER"
 CONFIG = "open_clip_config.json"
 
@@ -22,6 +24,11 @@ def resolve_backbone(name: str) -> str:
         return f"{LOCAL}{folder}"
     if name.startswith(HUB):
         return name
+    if name.startswith(IMPORTED):
+        raise UserError(
+            f"The features '{name.removeprefix(IMPORTED)}' were imported, so there is no model to encode anything new. "
+            "Use their cache as it is, or run prvr-cache import."
+        )
     import open_clip
 
     model, _, tag = name.partition(":")
@@ -36,6 +43,13 @@ def resolve_backbone(name: str) -> str:
     if weights.get("quick_gelu") and not model.endswith("-quickgelu"):
         model += "-quickgelu"
     return f"{model}:{tag}"
+
+
+def short_name(resolved: str) -> str:
+    """For a table or a figure. OpenAI's and SigLIP's weights are what a model's name alone means."""
+    if folder := folder_of(resolved):
+        return folder.name
+    return re.sub(rf"^({IMPORTED}|{HUB})|(-quickgelu)?:openai$|:webli$", "", resolved)
 
 
 def open_clip_name(resolved: str) -> tuple[str, str | None]:

@@ -38,9 +38,9 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], to: Cons
     to.print(table)
 
 
-def format_cell(value: object) -> str:
+def format_cell(value: object, decimals: int = 1) -> str:
     if isinstance(value, float):
-        return f"{value:,.1f}"
+        return f"{value:,.{decimals}f}"
     if isinstance(value, int):
         return f"{value:,}"
     return "" if value is None else printable(str(value))

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from .errors import UserError
 from .formats import Format, Json
-from .remote import is_remote
+from .remote import is_remote, on_hub
 
 MAX_TEXT_BYTES, MAX_LINE_CHARACTERS = 256_000_000, 1_000_000
 
@@ -136,14 +136,14 @@ def claim_folder(folder: Path, marker: str, kind: Format, proof: str | None = No
 
 def link(target: Path | str, origin: Path) -> list[str]:
     """Ways from the folder `origin` to `target`: one survives moving both, the other moving `origin`."""
-    if isinstance(target, str):  # an address
-        return [target]
+    if isinstance(target, str) or on_hub(target):  # an address
+        return [str(target)]
     return [os.path.relpath(target.resolve(), origin.resolve()), str(target.resolve())]
 
 
 def follow(ways: list[str], origin: Path) -> Path | str:
     """The first way of a `link` that still leads somewhere, as short as it can be shown."""
-    if is_remote(ways[0]):
+    if is_remote(ways[0]) or on_hub(ways[0]):
         return ways[0]
     paths = [(origin / way).resolve() for way in ways]
     path = next((path for path in paths if path.exists()), paths[-1])

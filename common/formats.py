@@ -53,6 +53,11 @@ def digest(*parts: object) -> str:
     return state.hexdigest()[:16]
 
 
+def as_number(name: str) -> int | str:
+    """Benchmarks' own tools want their ids as integers."""
+    return int(name) if re.fullmatch(r"0|[1-9][0-9]{0,17}", name) else name
+
+
 def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
     """A line for each wanted value that is not the stored one."""
     return [

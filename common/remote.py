@@ -7,6 +7,7 @@ from pathlib import Path
 from .errors import UserError
 from .extras import need
 
+HUB = "hf-hub:"
 RETRY_SECONDS = (0.5, 2, 8, 20)
 
 ReadBytes = Callable[[str, int, int | None], bytes]  # name, offset, size (None: to the end)
@@ -14,6 +15,10 @@ ReadBytes = Callable[[str, int, int | None], bytes]  # name, offset, size (None:
 
 def is_remote(place: str | Path) -> bool:
     return isinstance(place, str) and "://" in place
+
+
+def on_hub(place: str | Path | None) -> bool:
+    return str(place).startswith(HUB)
 
 
 def byte_reader(folder: str | Path) -> ReadBytes:

@@ -21,6 +21,7 @@ from ..manifests.benchmarks import stored_benchmark
 from ..manifests.event_places import padding_frames
 from ..manifests.event_table import EVENTS
 from ..manifests.manifest import QUERIES, VIDEOS
+from ..video.sampler import frames_at_rate
 from .samples import ABOUT_BYTES, read_about
 from .sampling import Sampling
 
@@ -38,6 +39,7 @@ CLIPS = pa.schema(
         **dict.fromkeys(["start", "end"], pa.float64()),
     }
 )
+QUERY_COLUMNS = ["id", "text", "video", "type", "false_text", "saliency"]
 SCHEMAS = {"videos": VIDEOS, "queries": QUERIES, "clips": CLIPS, "events": EVENTS}
 
 
@@ -76,9 +78,9 @@ def _parquet(table: pd.DataFrame, schema: pa.Schema) -> bytes:
 
 
 class Dataset:
-    """A packed dataset folder, on disk or at an s3:// or https:// address."""
+    """A dataset folder, on disk or at an s3:// or https:// address. With `manifest_only`, it need not be packed."""
 
-    def __init__(self, folder: str | Path) -> None:
+    def __init__(self, folder: str | Path, manifest_only: bool = False) -> None:
         self.folder = str(folder).rstrip("/") if is_remote(folder) else Path(folder)
         self._read = byte_reader(self.folder)
         try:
@@ -87,9 +89,9 @@ class Dataset:
             inside = [str(path.parent) for path in sorted(Path(folder).glob(f"*/{INFO}"))]
             advice = f"Did you mean {' or '.join(inside)}?" if inside else "Check the place, or run prvr-prep."
             raise UserError(f"{folder} is not a dataset folder: it has no {INFO}. {advice}") from None
-        if not info["packed"]:
+        if not (info["packed"] or manifest_only):
             raise UserError(f"{folder} is not fully packed. Run its prvr-prep command again to finish it.")
-        self.info = info
+        self.info, self.manifest_only = info, manifest_only
         self.name: str = info["name"]
         self.benchmark = stored_benchmark(info)
         self.sampling = sampling_in(info, self.folder)
@@ -100,12 +102,14 @@ class Dataset:
                 f"{self.folder} has no {name} split, only {', '.join(self.info['splits'])}. "
                 f"Give prvr-prep the annotations for it."
             )
-        videos, queries, clips = (self._table(table, name) for table in ("videos", "queries", "clips"))
+        videos, queries = self._table("videos", name), self._table("queries", name)
+        clips = CLIPS.empty_table().to_pandas() if self.manifest_only else self._table("clips", name)
         events = self._table("events", name) if self.sampling.events else None
         rows = pd.Index(videos["video_id"])
         for table in (queries, clips, *([] if events is None else [events])):
             table["video"] = rows.get_indexer(pd.Index(table["video_id"]))
-        if (queries["video"] < 0).any() or set(clips["video"]) != set(range(len(videos))):
+        unknown = (queries["video"] < 0) & (queries["video_id"] != "")
+        if unknown.any() or not (self.manifest_only or set(clips["video"]) == set(range(len(videos)))):
             raise UserError(f"The tables in {self.folder} name different videos. Run its prvr-prep command again.")
         return Split(self, name, videos, queries, clips.sort_values(["video", "offset"], ignore_index=True), events)
 
@@ -129,7 +133,7 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Split:
-    """One split's tables. In `queries` and `clips`, the column `video` is a row of `videos`."""
+    """One split's tables. In `queries` and `clips`, the column `video` is a row of `videos`, or -1 if secret."""
 
     dataset: Dataset
     name: str
@@ -141,6 +145,15 @@ class Split:
     @cached_property
     def _places(self) -> list[tuple[Any, ...]]:
         return list(self.clips[["shard", "offset", "size", "crc32"]].itertuples(index=False, name=None))
+
+    @cached_property
+    def query_table(self) -> pd.DataFrame:
+        """As a cache holds it."""
+        return self.queries.rename(columns={"query_id": "id"}).filter(QUERY_COLUMNS)
+
+    @cached_property
+    def video_table(self) -> pd.DataFrame:
+        return self.videos.rename(columns={"video_id": "id"}).filter(["id", "duration", "content"])
 
     @cached_property
     def windows(self) -> np.ndarray:
@@ -155,6 +168,9 @@ class Split:
     def padding(self) -> np.ndarray:
         """[C]: the segments at each clip's end that only fill it up."""
         slots, frames = self.dataset.sampling.events, self.dataset.sampling.frames
+        if fps := self.dataset.sampling.fps:
+            before = np.rint(self.clips["start"].to_numpy() * fps).astype(int)
+            return frames - (frames_at_rate(self.clips["end"].to_numpy(), fps) - before)
         if not slots:
             return np.zeros(len(self.clips), int)
         return padding_frames(self.queries["video"].to_numpy(), self.clips["video"].to_numpy(), slots, frames)
@@ -181,7 +197,8 @@ class Split:
     def fingerprints(self) -> dict[str, str]:
         """Of the frames and of the text, apart: a mended caption leaves the first as it was."""
         frames = digest(self.clips[["video_id", "crc32"]].to_json(orient="values"))
-        texts = [table.to_json(orient="values") for table in (self.queries, self.events) if table is not None]
+        queries = self.queries.drop(columns="saliency", errors="ignore")  # nothing trains on it
+        texts = [table.to_json(orient="values") for table in (queries, self.events) if table is not None]
         return {"frames": frames, "text": digest(texts)}
 
     def describe(self) -> Json:

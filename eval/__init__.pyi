@@ -6,7 +6,11 @@ from .export import export_ranking as export_ranking
 from .frames import grounding as grounding
 from .frames import purity as purity
 from .gallery import Gallery as Gallery
+from .official.submission import submission as submission
+from .pages.figure import figure as figure
+from .pages.latex import latex_table as latex_table
 from .pages.report import report as report
+from .predicted import predictions as predictions
 from .situation_head import situations as situations
 from .spans import find_moments as find_moments
 from .spans import moments as moments

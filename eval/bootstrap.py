@@ -2,6 +2,10 @@
 
 import numpy as np
 
+from ..common.formats import Json
+from .metrics import HIT_NAMES, hits, retrieval_metrics, trivial_recalls
+from .tables import Result, retrieval_table
+
 DRAWS = 2000
 
 
@@ -21,3 +25,11 @@ def resampled_means(values: np.ndarray, video: np.ndarray, seed: int = 0) -> np.
 def interval(draws: np.ndarray) -> list:
     """[DRAWS,...] -> the central 95%, as nested lists [...,2]."""
     return np.moveaxis(np.percentile(draws, [2.5, 97.5], axis=0), 0, -1).tolist()
+
+
+def scored_ranks(ranks: np.ndarray, video: np.ndarray, videos: int, intervals: bool = True, **more: Json) -> Result:
+    """Retrieval's metrics of where each query's `video` ranks, with their intervals."""
+    result = retrieval_metrics(ranks) | {"videos": videos, "queries": len(ranks), "trivial": trivial_recalls(videos)}
+    if intervals:
+        result["intervals"] = dict(zip(HIT_NAMES, interval(resampled_means(hits(ranks), video))))
+    return Result(result | more, retrieval_table({f"{len(ranks):,} queries": result | more}))

@@ -11,7 +11,7 @@ from ..common.cli import new_app, run, taking
 from ..common.console import say, show
 from ..common.errors import UserError
 from ..common.formats import Json
-from . import tables
+from .tables import Result
 
 if TYPE_CHECKING:
     from ..cache.contents import Cache
@@ -68,8 +68,7 @@ def retrieval(gallery: "Gallery", as_json: AsJson = False) -> None:
     """How often a query's own video ranks among the first K."""
     from .videos import retrieval
 
-    result = retrieval(gallery)
-    _report(gallery, result, as_json, tables.retrieval_table({f"{result['queries']:,} queries": result}))
+    _report(gallery, retrieval(gallery), as_json)
 
 
 @app.command()
@@ -78,8 +77,7 @@ def grounding(gallery: "Gallery", as_json: AsJson = False) -> None:
     """How often a frame inside the query's moment ranks among the first K frames."""
     from .frames import grounding
 
-    result = grounding(gallery)
-    _show(gallery.cache, gallery.frame_score, result, as_json, tables.grounding_table(result))
+    _show(gallery.cache, gallery.frame_score, grounding(gallery), as_json)
 
 
 @app.command()
@@ -88,8 +86,7 @@ def moments(gallery: "Gallery", as_json: AsJson = False) -> None:
     """How often a predicted start and end overlap the query's moment."""
     from .spans import moments
 
-    result = moments(gallery)
-    _report(gallery, result, as_json, tables.moments_table(result))
+    _report(gallery, moments(gallery), as_json)
 
 
 @app.command()
@@ -104,7 +101,7 @@ def frames(gallery: "Gallery", plot: Plot = None, as_json: AsJson = False) -> No
 
         save_figure(purity_figure(result), plot)
         say(f"Drew {plot}.")
-    _show(gallery.cache, gallery.frame_score, result, as_json, tables.purity_table(result))
+    _show(gallery.cache, gallery.frame_score, result, as_json)
 
 
 @app.command()
@@ -122,7 +119,7 @@ def transitions(
     result = transitions(gallery)
     save_figure(transitions_figure(gallery.cache, transition_curves(gallery), videos), plot)
     say(f"Drew {plot}.")
-    _show(gallery.cache, "the cosine of neighbouring frames", result, as_json, tables.transitions_table(result))
+    _show(gallery.cache, "the cosine of neighbouring frames", result, as_json)
 
 
 @app.command()
@@ -134,7 +131,7 @@ def sweep(scoring: Json, cache: "Cache", as_json: AsJson = False) -> None:
 
     result = sweep(gallery := Gallery(cache, **scoring))
     score = f"each of the grid's, with thresholds at temperature {gallery.scoring.temperature:g}{gallery.correction}"
-    _show(cache, score, result, as_json, *tables.sweep_tables(result))
+    _show(cache, score, result, as_json)
 
 
 @app.command()
@@ -143,8 +140,7 @@ def breakdown(gallery: "Gallery", as_json: AsJson = False) -> None:
     """Recall by the moment's share of its video, and by query type."""
     from .videos import breakdown
 
-    result = breakdown(gallery)
-    _report(gallery, result, as_json, *tables.breakdown_tables(result))
+    _report(gallery, breakdown(gallery), as_json)
 
 
 @app.command()
@@ -166,12 +162,13 @@ def ranking(
 def report(
     gallery: "Gallery",
     out: Annotated[Path, Option(help="The page to write.")] = Path("report.html"),
+    baseline: Annotated[Path | None, Option(help="A cache to set beside it. [default: the plain backbone's]")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """One HTML file with the tables, the plots, and the best and worst queries."""
+    """One HTML file that sets a model beside the plain one, and shows where it fails."""
     from .pages.report import report
 
-    _report_files(gallery, [report(gallery, out)], as_json)
+    _report_files(gallery, [report(gallery, out, baseline)], as_json)
 
 
 @app.command()
@@ -180,14 +177,7 @@ def events(cache: "Cache", as_json: AsJson = False) -> None:
     """How often an event finds its prompt, and prefers it to one with another verb."""
     from .contrasts import event_retrieval
 
-    result = event_retrieval(cache)
-    _show(
-        cache,
-        "mean of an event's frames",
-        result,
-        as_json,
-        tables.events_table({f"{result['events']:,} events": result}),
-    )
+    _show(cache, "mean of an event's frames", event_retrieval(cache), as_json)
 
 
 @app.command()
@@ -197,7 +187,7 @@ def velociti(cache: "Cache", as_json: AsJson = False) -> None:
     from .contrasts import velociti
 
     result = velociti(cache)
-    _show(cache, "mean of the frames before normalising", result, as_json, tables.velociti_table(result))
+    _show(cache, "mean of the frames before normalising", result, as_json)
 
 
 @app.command()
@@ -214,7 +204,39 @@ def situations(
 
     result = situations(cache, head, out, device)
     say(f"Wrote {out}.")
-    _show(cache, result["head"], result, as_json, tables.situations_table({f"{result['events']:,} events": result}))
+    _show(cache, result["head"], result, as_json)
+
+
+@app.command(no_args_is_help=True)
+def predictions(
+    file: Annotated[Path, Argument(help="A score matrix (.npz), a TREC run, or a QVHighlights or TVR submission.")],
+    shards: Annotated[str, Option(metavar="PATH", help="The dataset. prvr-prep --manifest-only is enough.")],
+    split: str = "val",
+    as_json: AsJson = False,
+) -> None:
+    """Score anyone's predictions, with no videos and no model."""
+    from .predicted import predictions
+
+    result = predictions(file, shards, split)
+    _print(result, result, as_json)
+
+
+@app.command()
+@taking(scoring_options, named_cache)
+def submission(
+    scoring: Json,
+    cache: "Cache",
+    form: Annotated[Literal["qvhighlights", "tvr"] | None, Option("--format", help="[default: the dataset's]")] = None,
+    out: Annotated[Path | None, Option(help="[default: DATASET_SPLIT_submission.json or .jsonl]")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a benchmark's submission file, and give its official metrics where the labels are known."""
+    from .gallery import Gallery
+    from .official.submission import submission
+
+    result = submission(gallery := Gallery(cache, unscored=True, **scoring), form, out)
+    _report(gallery, result, as_json)
+    say(f"Wrote {result['files'][0]}.")
 
 
 @app.command(no_args_is_help=True)
@@ -222,42 +244,67 @@ def situations(
 def compare(
     scoring: Json,
     _: None,
-    caches: Annotated[list[str], Argument(help="A.h5 B.h5 ..., or NAME=A.h5 to name and group them.")],
+    caches: Annotated[list[str], Argument(help="Caches or files of predictions. NAME=PATH names and groups them.")],
     style: Annotated[Literal["terminal", "markdown", "latex"], Option("--format")] = "terminal",
+    shards: Annotated[
+        list[str] | None, Option(metavar="PATH", help="What predictions are of. [default: the caches' datasets]")
+    ] = None,
+    split: Annotated[str, Option(help="Of --shards.")] = "val",
     as_json: AsJson = False,
 ) -> None:
     """Compare models with the first, averaging each over its seeds and datasets."""
     from .comparison import compare
+    from .pages.latex import latex_table
 
-    result = compare(caches, **scoring)
-    table = tables.comparison_table(result)
+    result = compare(caches, shards or (), split, **scoring)
     if as_json or style != "terminal":
-        show(json.dumps(result) if as_json else table.markdown() if style == "markdown" else table.latex())
+        show(
+            json.dumps(result) if as_json else latex_table(result) if style == "latex" else result.tables[0].markdown()
+        )
     else:
-        table.show()
+        result.tables[0].show()
+
+
+@app.command(no_args_is_help=True)
+@taking(scoring_options, own_code)
+def figure(
+    scoring: Json,
+    _: None,
+    query: Annotated[str, Option(help="Its id, or words that only it has.")],
+    caches: Annotated[list[str] | None, Argument(help="A.h5 or NAME=A.h5, for each curve. [default: feats.h5]")] = None,
+    out: Annotated[Path, Option(help="A .pdf, .png or .svg file.")] = Path("figure.pdf"),
+) -> None:
+    """Draw one query: its film strip, its true moment, and each model's curve."""
+    from .pages.figure import figure
+
+    figure(caches or ["feats.h5"], query, out, **scoring)
+    show(str(out.resolve()))
 
 
 def _report_files(gallery: "Gallery", paths: list[Path], as_json: bool) -> None:
     files = [str(path.resolve()) for path in paths]
-    _report(gallery, {"files": files}, as_json)
+    _report(gallery, Result({"files": files}), as_json)
     if not as_json:
         show("\n".join(files))
 
 
-def _report(gallery: "Gallery", result: Json, as_json: bool, *shown: tables.Table) -> None:
-    _show(gallery.cache, str(gallery), result, as_json, *shown)
+def _report(gallery: "Gallery", result: Result, as_json: bool) -> None:
+    _show(gallery.cache, str(gallery), result, as_json)
 
 
-def _show(cache: "Cache", score: str, result: Json, as_json: bool, *shown: tables.Table) -> None:
+def _show(cache: "Cache", score: str, result: Result, as_json: bool) -> None:
     from ..cache.provenance import provenance
 
-    about = provenance(cache) | {"score": score}
+    _print(provenance(cache) | {"score": score}, result, as_json)
+
+
+def _print(about: Json, result: Result, as_json: bool) -> None:
     if as_json:
         show(json.dumps(result | about))
         return
     show(f"Model: {about['model']}\nScore: {about['score']}")
     show(f"Data:  {about['dataset']} ({about['protocol']}), {about['coverage']}")
-    for table in shown:
+    for table in result.tables:
         table.show()
     for note in about["notes"]:
         show(f"Note: {note}")

@@ -8,16 +8,16 @@ from ..cache.build import CacheOrPath
 from ..cache.contents import Cache
 from ..cache.events import event_frames, places_in
 from ..common.errors import UserError
-from ..common.formats import Json
 from .fitness import fit_to_score, unit_vectors
 from .metrics import retrieval_metrics, trivial_recalls
 from .ranks import first_right
+from .tables import Result, events_table, velociti_table
 
 AT_ONCE = 512
 CONTROL = "control"  # VELOCITI's easy test, which its mean leaves out
 
 
-def event_retrieval(source: CacheOrPath) -> Json:
+def event_retrieval(source: CacheOrPath) -> Result:
     """Each event, as the mean of its frames, ranks the distinct prompts; and prefers its own to a verb-swapped one."""
     cache = fit_to_score(source)
     clip, slot = places_in(cache)
@@ -33,10 +33,11 @@ def event_retrieval(source: CacheOrPath) -> Json:
     twinned = _twinned(cache)
     swaps = {"verb_swap": 100 * float(_prefers_true(cache, events)[twinned].mean()) if twinned.any() else None}
     counts = {"events": len(events), "prompts": len(prompts), "trivial": trivial_recalls(len(prompts))}
-    return retrieval_metrics(np.concatenate(ranks)) | swaps | counts
+    result = retrieval_metrics(np.concatenate(ranks)) | swaps | counts
+    return Result(result, events_table({f"{len(events):,} events": result}))
 
 
-def velociti(source: CacheOrPath) -> Json:
+def velociti(source: CacheOrPath) -> Result:
     """Accuracy per test. A video is the mean of its frames before they are normalised."""
     cache = fit_to_score(source)
     twinned, clips = _twinned(cache), cache.clips
@@ -50,7 +51,8 @@ def velociti(source: CacheOrPath) -> Json:
     tests = right.groupby(cache.queries.table["type"])
     scores = [score for test, score in tests.mean().items() if not str(test).lower().startswith(CONTROL)]
     mean = float(np.mean(scores)) if scores else None
-    return {"accuracy": tests.mean().to_dict(), "mean": mean, "pairs": tests.size().to_dict()}
+    result = {"accuracy": tests.mean().to_dict(), "mean": mean, "pairs": tests.size().to_dict()}
+    return Result(result, velociti_table(result))
 
 
 def _twinned(cache: Cache) -> np.ndarray:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ..common.errors import UserError
-from ..common.formats import Json
 from .gallery import Gallery, Scored, as_gallery
+from .tables import Result, transitions_table
 
 
 def transition_curves(gallery: Gallery) -> np.ndarray:
@@ -21,8 +21,13 @@ def position_share(curves: np.ndarray) -> float:
     return 100 * float(np.nanmean(varying, 0).var() / (np.nanvar(varying) or 1))
 
 
-def transitions(source: Scored) -> Json:
+def transitions(source: Scored) -> Result:
     curves = transition_curves(as_gallery(source))
     curves = curves[~np.isnan(curves[:, 0])]
     shares = {"position_share": position_share(curves), "chance": 100 / len(curves)}
-    return shares | {"mean": np.nanmean(curves, 0).tolist(), "sd": np.nanstd(curves, 0).tolist(), "clips": len(curves)}
+    result = shares | {
+        "mean": np.nanmean(curves, 0).tolist(),
+        "sd": np.nanstd(curves, 0).tolist(),
+        "clips": len(curves),
+    }
+    return Result(result, transitions_table(result))

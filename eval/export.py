@@ -8,6 +8,7 @@ from urllib.parse import quote
 import numpy as np
 import torch
 
+from ..cache.contents import ALL
 from ..common.errors import UserError
 from ..common.files import write_result
 from .gallery import Gallery, Scored, as_gallery
@@ -16,13 +17,16 @@ from .ranks import TIE
 CSV_HEADER = "query_id,query,rank,video_id,score,relevant"
 
 
-def top_videos(gallery: Gallery, count: int) -> tuple[np.ndarray, np.ndarray]:
+def top_videos(gallery: Gallery, count: int, rows: np.ndarray | slice = ALL) -> tuple[np.ndarray, np.ndarray]:
     """Scores and videos, each [Q,count], best first. As in the metrics, a query's own video loses ties."""
-    own = torch.tensor(gallery.cache.queries.video, device=gallery.device)[:, None]
-    scores, videos = gallery.queries[:, :0], own[:, :0]
+    own, queries = (
+        torch.tensor(gallery.cache.queries.video[rows], device=gallery.device)[:, None],
+        gallery.queries[rows],
+    )
+    scores, videos = queries[:, :0], own[:, :0]
     for block in gallery.blocks():
         here = torch.arange(block.videos.start, block.videos.stop, device=gallery.device).expand(len(own), -1)
-        new = gallery.video_scores(block, gallery.queries, [gallery.scorer])[0] - TIE * (here == own)
+        new = gallery.video_scores(block, queries, [gallery.scorer])[0] - TIE * (here == own)
         scores, videos = torch.cat([scores, new], 1), torch.cat([videos, here], 1)
         scores, order = scores.topk(min(count, scores.shape[1]))
         videos = videos.gather(1, order)

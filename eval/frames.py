@@ -9,10 +9,10 @@ from torch import Tensor
 
 from ..cache.contents import Cache
 from ..common.errors import UserError
-from ..common.formats import Json
 from .gallery import Gallery, Scored, as_gallery
 from .metrics import inside, recalls
 from .ranks import first_right, reaching
+from .tables import Result, grounding_table, purity_table
 
 WITHIN_VIDEO_KS = (1, 5)
 SCORES_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 26}
@@ -20,25 +20,33 @@ SCORES_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 26}
 
 @dataclass(frozen=True)
 class Curves:
-    """One video's frames, scored by its own queries."""
+    """One video's frames, scored by some queries."""
 
-    rows: np.ndarray  # [Q] of the cache's queries
+    rows: np.ndarray  # [Q] places among the pairs that were asked for
     scores: np.ndarray  # [Q,frames]
     times: np.ndarray  # [frames], ascending
     span: tuple[float, float]
 
 
 def own_curves(gallery: Gallery) -> Iterator[Curves]:
-    video = gallery.cache.queries.video
-    for block in gallery.blocks():
-        held = block.holds(video)
-        scores = gallery.frame_scores(block, gallery.queries[held]).permute(2, 0, 1).cpu().numpy()
-        for each in np.unique(video[held]):
-            mine, clips = video[held] == each, gallery.cache.clips.of_video(each)
-            start, stop = clips.start - block.clips.start, clips.stop - block.clips.start
-            order, times = gallery.cache.clips.in_order(clips)
-            curves = scores[mine, start:stop].reshape(mine.sum(), -1)[:, order]
-            yield Curves(held[mine], curves, times, gallery.cache.clips.span(clips))
+    """Each video's, by its own queries. `rows` are those of the cache's queries."""
+    gallery.refuse_secret()
+    return curves_of(gallery, np.arange(len(gallery.queries)), gallery.cache.queries.video)
+
+
+def curves_of(gallery: Gallery, query: np.ndarray, video: np.ndarray) -> Iterator[Curves]:
+    """For pairs of a query and a video, a video at a time."""
+    clips, by_video = gallery.cache.clips, np.argsort(video, kind="stable")
+    edges = np.searchsorted(video[by_video], np.arange(len(gallery.cache.videos) + 1))
+    for block in gallery.blocks(video):
+        held = by_video[edges[block.videos.start] : edges[block.videos.stop]]
+        asked, place = np.unique(query[held], return_inverse=True)
+        scores = gallery.frame_scores(block, gallery.queries[asked]).permute(2, 0, 1).cpu().numpy()
+        for each in np.unique(video[held]).tolist():
+            mine, rows = slice(*(edges[each : each + 2] - edges[block.videos.start])), clips.of_video(each)
+            order, times = clips.in_order(rows)
+            curves = scores[place[mine], rows.start - block.clips.start : rows.stop - block.clips.start]
+            yield Curves(held[mine], curves.reshape(len(curves), -1)[:, order], times, clips.span(rows))
 
 
 def over_rivals(gallery: Gallery, reduce: Callable[[Tensor, slice], Tensor], combine: Callable, start: float) -> Tensor:
@@ -60,7 +68,7 @@ def over_rivals(gallery: Gallery, reduce: Callable[[Tensor, slice], Tensor], com
     return folded.cpu()
 
 
-def purity(source: Scored) -> Json:
+def purity(source: Scored) -> Result:
     """For each k, the percentage of queries whose k best frames of the corpus all belong to their video."""
     gallery = as_gallery(source)
     rival = over_rivals(gallery, lambda scores, rows: scores.amax(1), torch.amax, -torch.inf)
@@ -68,7 +76,8 @@ def purity(source: Scored) -> Json:
     for curves in own_curves(gallery):
         ahead[curves.rows] = (~reaching(rival[curves.rows, None], torch.from_numpy(curves.scores))).sum(1)
     ks = range(1, gallery.cache.clips.times.shape[1] + 1)
-    return {"purity": {str(k): 100 * float(np.mean(ahead >= k)) for k in ks}, "queries": len(ahead)}
+    result = {"purity": {str(k): 100 * float(np.mean(ahead >= k)) for k in ks}, "queries": len(ahead)}
+    return Result(result, purity_table(result))
 
 
 def grounding_ranks(gallery: Gallery) -> tuple[np.ndarray, np.ndarray]:
@@ -85,12 +94,12 @@ def grounding_ranks(gallery: Gallery) -> tuple[np.ndarray, np.ndarray]:
     return within + rivals.numpy(), within
 
 
-def grounding(source: Scored) -> Json:
+def grounding(source: Scored) -> Result:
     """A frame is right when it is in the query's video and inside any of its windows."""
     gallery = as_gallery(source)
     timed = timed_queries(gallery.cache)
     corpus, within = (ranks[timed] for ranks in grounding_ranks(gallery))
-    return {
+    result = {
         "corpus": recalls(corpus),
         "within_video": recalls(within, WITHIN_VIDEO_KS),
         "ceiling": 100 * float(np.isfinite(within).mean()),
@@ -98,6 +107,7 @@ def grounding(source: Scored) -> Json:
         "queries": int(timed.sum()),
         "queries_without_moment": int((~timed).sum()),
     }
+    return Result(result, grounding_table(result))
 
 
 def timed_queries(cache: Cache) -> np.ndarray:

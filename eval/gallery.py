@@ -38,10 +38,19 @@ class Block:
 
 
 class Gallery:
-    """A cache, and how to score it: as its model was trained, but for the fields of `Scoring` given here."""
+    """A cache, and how to score it: as its model was trained, but for the fields of `Scoring` given here.
+
+    A test set that keeps its answers secret is refused, unless its rankings are to stay `unscored`.
+    """
 
     def __init__(
-        self, cache: CacheOrPath, *, rerank: str | None = None, device: str | None = None, **scoring: Any
+        self,
+        cache: CacheOrPath,
+        *,
+        rerank: str | None = None,
+        device: str | None = None,
+        unscored: bool = False,
+        **scoring: Any,
     ) -> None:
         cache = fit_to_score(cache)
         self.cache, self.device, self.rerank = cache, pick_device(device), rerank
@@ -55,7 +64,8 @@ class Gallery:
             cache.clips.video_tokens is None or cache.adapter.origin.get("recipe") == "ita"
         ):
             raise UserError(f"{cache.path} has no video tokens. They take an SRL-CLIP run, and 4, 8, ... 20 frames.")
-        self.queries = self._unit(cache.queries.embeddings)
+        if not unscored:
+            self.refuse_secret()
         self.scorer = cache_scorer(cache, self.scoring, self.device)
         self._hubs: dict[tuple[int, int], dict[str, Tensor]] = {}  # by block: a number or a few for each frame
         if rerank not in (None, "bank"):
@@ -75,6 +85,25 @@ class Gallery:
     def frame_score(self) -> str:
         """What analyses of single frames rank by."""
         return f"each frame's cosine{self.correction}"
+
+    def refuse_secret(self) -> None:
+        if self.cache.queries.secret:
+            raise UserError(
+                f"The queries of {self.cache.path} name no videos, so only the benchmark's organisers can score them. "
+                "Write their file with prvr-eval submission."
+            )
+
+    @cached_property
+    def queries(self) -> Tensor:
+        """[Q,D] of unit length"""
+        widths = self.cache.queries.embeddings.shape[1], self.cache.clips.embeddings.shape[2]
+        if not self.cache.data.one_space or widths[0] != widths[1]:
+            raise UserError(
+                f"The text and the video features of {self.cache.path or 'this method'} ({widths[0]:,} and "
+                f"{widths[1]:,} wide) are not of one model, so their cosines would mean nothing. Train a method that "
+                "maps both into one space, such as prvr-train --recipe ms-sl."
+            )
+        return self._unit(self.cache.queries.embeddings)
 
     @cached_property
     def ranks(self) -> np.ndarray:
@@ -98,12 +127,17 @@ class Gallery:
             ranks += rivals.sum(-1)
         return ranks.cpu().numpy()
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self, wanted: np.ndarray | None = None) -> Iterator[Block]:
+        """All, or those that hold any of the `wanted` videos."""
+        needed = (
+            np.ones(len(self.cache.videos)) if wanted is None else np.bincount(wanted, minlength=len(self.cache.videos))
+        )
         video = self.cache.clips.video
         size = max(1, TILE_FRAMES[self.device.type] // self.cache.clips.times.shape[1])
         edges = np.unique(np.searchsorted(video, video[::size])).tolist()
         for start, stop in pairwise([*edges, len(video)]):
-            yield self.block(slice(start, stop))
+            if needed[video[start] : video[stop - 1] + 1].any():
+                yield self.block(slice(start, stop))
 
     def block(self, clips: slice) -> Block:
         video = self.cache.clips.video[clips]

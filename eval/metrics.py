@@ -1,6 +1,7 @@
 """Metrics as pure functions of ranks. A rank counts from 1, and is infinite where nothing is right."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +14,16 @@ def recalls(ranks: np.ndarray, ks: Iterable[int] = RETRIEVAL_KS) -> dict[str, fl
     return {f"R@{k}": 100 * float(np.mean(ranks <= k)) for k in ks}
 
 
-def retrieval_metrics(ranks: np.ndarray) -> dict[str, float]:
-    recall = recalls(ranks)
-    return recall | {
-        "SumR": sum(recall.values()),
-        "MdR": float(np.median(ranks)),
-        "MnR": float(np.mean(ranks)),
-    }
+def retrieval_metrics(ranks: np.ndarray) -> dict[str, Any]:
+    """The median and the mean are None where a list that ends early leaves them unknown."""
+    recall, middles = recalls(ranks), {"MdR": float(np.median(ranks)), "MnR": float(np.mean(ranks))}
+    return recall | {"SumR": sum(recall.values())} | {name: x if x < np.inf else None for name, x in middles.items()}
+
+
+def first_ranks(right: np.ndarray, counted: np.ndarray | None = None) -> np.ndarray:
+    """The place of the first `right` item in each ranked list [Q,K], among those that are `counted`."""
+    places = (np.ones_like(right) if counted is None else counted).cumsum(1)
+    return np.where(right, places, np.inf).min(1)
 
 
 def hits(ranks: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ from ..model.device import pick_device
 from ..model.situations import SituationHead, load_head
 from .fitness import fit_to_score
 from .role_metrics import Prediction, role_metrics, verb_metrics
+from .tables import Result, situations_table
 
 CLIPS_A_BATCH = 64
 
@@ -67,7 +68,9 @@ class EventFeatures:
         return metrics | {"events": len(predictions)}
 
 
-def situations(cache: CacheOrPath, head: str | Path, out: str | Path | None = None, device: str | None = None) -> Json:
+def situations(
+    cache: CacheOrPath, head: str | Path, out: str | Path | None = None, device: str | None = None
+) -> Result:
     """Score a head, and with `out` write each event's predicted verbs and roles as JSON lines."""
     cache = fit_to_score(cache)
     data, (model, header) = EventFeatures(cache), load_head(Path(head))
@@ -85,4 +88,5 @@ def situations(cache: CacheOrPath, head: str | Path, out: str | Path | None = No
             lines.append(json.dumps(row | {"roles": each.roles, "labels": "model-labelled"}) + "\n")
         write_result(Path(out), "".join(lines).encode(), '"top_verbs"')
     name = f"{head}, epoch {header['origin']['epoch']} of {header['origin']['epochs']}"
-    return data.score(predictions) | {"head": name}
+    result = data.score(predictions) | {"head": name}
+    return Result(result, situations_table({f"{result['events']:,} events": result}))

@@ -4,6 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from html import escape as html_escape
+from typing import Any
 
 from ..common.console import format_cell, show, show_table
 from ..common.formats import Json
@@ -11,20 +13,18 @@ from .grid import TEMPERATURES
 
 RETRIEVAL_COLUMNS = ["R@1", "R@5", "R@10", "R@100", "SumR", "MdR", "MnR"]
 PLACES = {"over the corpus": "corpus", "within the video": "within_video"}
-LATEX_ESCAPES = {ord(letter): f"\\{letter}" for letter in "&%$#_{}"} | {
-    ord(letter): rf"\text{name}{{}}"
-    for letter, name in {"\\": "backslash", "~": "asciitilde", "^": "asciicircum"}.items()
-}
 
 
 @dataclass(frozen=True)
 class Table:
     header: list[str]
-    rows: list[list[object]]
+    rows: list[list[Any]]
     notes: list[str] = field(default_factory=list)
+    decimals: int = 1
 
     def show(self) -> None:
-        show_table(self.header, self.rows)
+        header, *rows = self._cells(str)
+        show_table(header, rows)
         for note in self.notes:
             show(note)
 
@@ -33,15 +33,29 @@ class Table:
         rows.insert(1, ["---", *["---:"] * (len(self.header) - 1)])
         return "\n".join([*(f"| {' | '.join(row)} |" for row in rows), *(f"\n{note}" for note in self.notes)])
 
-    def latex(self) -> str:
-        """For the booktabs package."""
-        header, *rows = (" & ".join(row) + r" \\" for row in self._cells(lambda text: text.translate(LATEX_ESCAPES)))
-        start = rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}"
-        lines = [start, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
-        return "\n".join([*lines, *(f"% {' '.join(note.split())}" for note in self.notes)])
+    def html(self) -> str:
+        header, *rows = self._cells(html_escape)
+        lines = [
+            f"<tr><th>{'</th><th>'.join(header)}</th></tr>",
+            *(f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in rows),
+        ]
+        return f"<table>{''.join(lines)}</table>" + "".join(f"<p>{html_escape(note)}</p>" for note in self.notes)
+
+    _repr_html_ = html  # for notebooks
 
     def _cells(self, escape: Callable[[str], str]) -> list[list[str]]:
-        return [[escape(format_cell(value)) for value in row] for row in (self.header, *self.rows)]
+        return [[escape(format_cell(value, self.decimals)) for value in row] for row in (self.header, *self.rows)]
+
+
+class Result(dict[str, Any]):
+    """An analysis's figures. A notebook shows them as its tables."""
+
+    def __init__(self, figures: Json, *tables: Table) -> None:
+        super().__init__(figures)
+        self.tables = tables
+
+    def _repr_html_(self) -> str | None:
+        return "".join(table.html() for table in self.tables) or None
 
 
 def retrieval_table(results: dict[str, Json], title: str = "Retrieval") -> Table:
@@ -82,20 +96,22 @@ def situations_table(results: dict[str, Json], title: str = "Situations") -> Tab
 def comparison_table(result: Json) -> Table:
     datasets, first = result["datasets"], result["rows"][0]
     names = list(first["intervals"])
+    main = names[-1]
     header, notes = _mark_trivial(names, result["trivial"])
     several, seeded = len(datasets) > 1, any(row["seed_sd"] is not None for row in result["rows"])
     header += [each["dataset"] for each in datasets] * several + ["Seeds", "SD"] * seeded + ["Gain", "95%"]
     rows = []
     for row in result["rows"]:
-        low, high = row["difference_intervals"]["SumR"]
-        gain = [None, None] if row is first else [f"{row['differences']['SumR']:+.1f}", f"{low:+.1f} to {high:+.1f}"]
-        extra = row["SumR_by_dataset"] * several + [row["seeds"], row["seed_sd"]] * seeded
+        low, high = row["difference_intervals"][main]
+        gain = [None, None] if row is first else [f"{row['differences'][main]:+.1f}", f"{low:+.1f} to {high:+.1f}"]
+        extra = row[f"{main}_by_dataset"] * several + [row["seeds"], row["seed_sd"]] * seeded
         rows.append([row["label"], *(row[name] for name in names), *extra, *gain])
     notes.append(
-        "Gain: in SumR over the first row, with its paired interval over videos." + " SD: over seeds." * seeded
+        f"Gain: in {main} over the first row, with its paired interval over videos." + " SD: over seeds." * seeded
     )
     notes += [f"Data: {each['dataset']} ({each['protocol']}), {each['coverage']}." for each in datasets]
-    notes += [f"{row['label']}: {note}" for row in result["rows"] for note in row["notes"]]
+    for note in dict.fromkeys(note for row in result["rows"] for note in row["notes"]):
+        notes.append(f"{', '.join(row['label'] for row in result['rows'] if note in row['notes'])}: {note}")
     return Table(["Model", *header], rows, notes)
 
 

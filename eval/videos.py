@@ -6,33 +6,24 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from ..common.formats import Json
 from ..model.scorers import built_in_scorer
 from ..model.spec import Scoring
-from .bootstrap import interval, resampled_means
+from .bootstrap import scored_ranks
 from .gallery import Gallery, Scored, as_gallery
 from .grid import TEMPERATURES, THRESHOLDS, TOP_KS
-from .metrics import HIT_NAMES, covered_seconds, hits, retrieval_metrics, trivial_recalls
+from .metrics import covered_seconds, retrieval_metrics, trivial_recalls
 from .ranks import first_right
+from .tables import Result, breakdown_tables, sweep_tables
 
 SHARE_EDGES = (0, 10, 20, 40, 100)  # percent
 
 
-def retrieval(source: Scored, intervals: bool = True) -> Json:
-    gallery = as_gallery(source)
-    ranks = gallery.ranks
-    videos = len(gallery.cache.videos)
-    result: Json = retrieval_metrics(ranks) | {
-        "videos": videos,
-        "queries": len(ranks),
-        "trivial": trivial_recalls(videos),
-    }
+def retrieval(source: Scored, intervals: bool = True) -> Result:
+    gallery, more = as_gallery(source), {}
     if gallery.cache.data.pooling:  # on trimmed clips, the protocols report both directions
-        trivial = trivial_recalls(len(ranks))
-        result["video_to_text"] = retrieval_metrics(query_ranks(gallery)) | {"trivial": trivial}
-    if intervals:
-        result["intervals"] = dict(zip(HIT_NAMES, interval(resampled_means(hits(ranks), gallery.cache.queries.video))))
-    return result
+        trivial = trivial_recalls(len(gallery.ranks))
+        more["video_to_text"] = retrieval_metrics(query_ranks(gallery)) | {"trivial": trivial}
+    return scored_ranks(gallery.ranks, gallery.cache.queries.video, len(gallery.cache.videos), intervals, **more)
 
 
 def query_ranks(gallery: Gallery) -> np.ndarray:
@@ -45,17 +36,18 @@ def query_ranks(gallery: Gallery) -> np.ndarray:
     return torch.cat(ranks).cpu().numpy()
 
 
-def sweep(source: Scored) -> Json:
+def sweep(source: Scored) -> Result:
     """SumR and its parts for a grid of scorings, on the embeddings as they are."""
     gallery = as_gallery(source)
     ks = [k for k in TOP_KS if 1 < k <= gallery.cache.clips.times.shape[1]]
     scorings = [Scoring(1), *(Scoring(k, temperature) for k in ks for temperature in TEMPERATURES)]
     scorings += [Scoring(1, gallery.scoring.temperature, threshold) for threshold in THRESHOLDS]
     cells = zip(scorings, gallery.ranks_under(list(map(built_in_scorer, scorings))))
-    return {"cells": [asdict(scoring) | retrieval_metrics(ranks) for scoring, ranks in cells]}
+    result = {"cells": [asdict(scoring) | retrieval_metrics(ranks) for scoring, ranks in cells]}
+    return Result(result, *sweep_tables(result))
 
 
-def breakdown(source: Scored) -> Json:
+def breakdown(source: Scored) -> Result:
     """Recall by the share of its video that a query's moments cover, and by its type where it has one."""
     gallery = as_gallery(source)
     queries, ranks = gallery.cache.queries, gallery.ranks
@@ -65,10 +57,11 @@ def breakdown(source: Scored) -> Json:
     groups = {"share": np.where(queries.timed, names[bins], "no moment")}
     if "type" in queries.table:
         groups["type"] = queries.table["type"].replace("", "no type").to_numpy()
-    return {
+    result = {
         kind: {
             str(label): retrieval_metrics(ranks[labels == label]) | {"queries": int((labels == label).sum())}
             for label in np.unique(labels)
         }
         for kind, labels in groups.items()
     }
+    return Result(result, *breakdown_tables(result))

@@ -27,6 +27,24 @@ def read_usual(path: Path, companion: Path | None) -> Iterator[Record]:
     return (replace(each, duration=each.duration or durations.get(each.video_id)) for each in read_annotations(path))
 
 
+def read_tvr(path: Path, companion: Path | None) -> Iterator[Record]:
+    """Test-public's queries name no video. Its companion lists the videos."""
+    if "test_public" not in path.name:
+        yield from read_annotations(path)
+        return
+    if companion is None:
+        raise UserError(f"{path} names no videos. Put TVR's tvr_video2dur_idx.json, which lists them, beside it.")
+    where = str(companion)
+    try:
+        for video, (duration, _) in parse_json(companion, read_text(companion))["test_public"].items():
+            yield Record(where, video, "", duration=float(duration))
+        for number, line in text_lines(path):
+            where, row = f"{path}, line {number}", parse_json(path, line, number)
+            yield replace(make_record(where, video="?", text=row["desc"], query_id=row["desc_id"]), video_id="")
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise UserError(f"{where}: this is not as TVR has it ({error!r}). Download the file again.") from None
+
+
 def read_lsmdc(path: Path, companion: Path | None) -> Iterator[Record]:
     """Despite its name, tab-separated and without a header. The times are the film's, and the clips come cut."""
     for number, line in text_lines(path):
@@ -93,6 +111,7 @@ def _csv_rows(path: Path, *columns: str) -> list[tuple[str, Any]]:
 
 
 BENCHMARK_READERS: dict[str, Callable[[Path, Path | None], Iterator[Record]]] = {
+    "tvr": read_tvr,
     "lsmdc": read_lsmdc,
     "velociti": read_velociti,
     "vidsitu": read_vidsitu,

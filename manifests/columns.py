@@ -23,6 +23,8 @@ NAMES = {
     "query_id": ["queryid descid", "qid", "annotationid narrationid captionid sentenceid"],
     "windows": ["ts", "windows relevantwindows", "timestamps timestamp time timerange segment segments span moment"],
     "split": ["split", "subset", "set partition phase datasplit splitname"],
+    "saliency": ["", "saliencyscores"],
+    "rated_clips": ["", "relevantclipids"],
     "fps": ["fps", "framerate framespersecond videofps"],
     **{name: [name.replace("_", "")] for name in ("type", "verb", "roles", "prompt", "verb_id", "votes", "annotator")},
 }
@@ -44,6 +46,7 @@ _starts_with_a_digit = re.compile(r"\s*-?[\d.]").match
 FITS: dict[str, Callable[[Any], object]] = {
     "split": lambda value: str(value).strip().lower() in SPLIT_WORDS,
     "windows": lambda value: isinstance(value, list) or split_pairs(str(value)),
+    **dict.fromkeys(["saliency", "rated_clips"], lambda value: isinstance(value, list)),
     **dict.fromkeys(["start", "end", "duration"], lambda value: _starts_with_a_digit(str(value))),
 }
 

@@ -1,5 +1,6 @@
 """The two tables that say what a dataset is, and the repairs that records need to fill them."""
 
+import json
 import math
 from collections import Counter
 from collections.abc import Mapping
@@ -66,7 +67,8 @@ def build_manifest(records: list[Record], measured: Mapping[str, float] | None =
     durations: dict[tuple[str, str], float | None] = {}
     for record in records:
         video = (record.video_id, str(record.split))
-        durations[video] = durations.get(video) or record.duration
+        if record.video_id:
+            durations[video] = durations.get(video) or record.duration
     findings: Findings = Counter()
     for (video_id, split), stated in durations.items():
         real = (measured or {}).get(video_id)
@@ -79,7 +81,7 @@ def build_manifest(records: list[Record], measured: Mapping[str, float] | None =
         records, events = tabulate_events(records, durations)
     seen: Counter[tuple[str, str]] = Counter()
     queries: dict[tuple[str, str], dict[str, Any]] = {}
-    for record in records:
+    for record in (record for record in records if record.text):
         split = str(record.split)
         video = (record.video_id, split)
         query_id = record.query_id or f"{record.video_id}#{seen[video]}"
@@ -87,7 +89,7 @@ def build_manifest(records: list[Record], measured: Mapping[str, float] | None =
         if (query_id, split) in queries:
             raise UserError(f"{record.where}: the query id '{query_id}' is used twice. Give each query its own.")
         text = " ".join(record.text.split())
-        limit = durations[video] or math.inf
+        limit = durations.get(video) or math.inf
         clipped = [[max(start, 0.0), min(end, limit)] for start, end in record.windows]
         windows = [window for window in clipped if window[0] < window[1]]
         findings["texts with whitespace mended", split] += text != record.text
@@ -103,6 +105,7 @@ def build_manifest(records: list[Record], measured: Mapping[str, float] | None =
             "windows": windows,
         }
         extras = {"type": record.type, "false_text": record.false_text and " ".join(record.false_text.split())}
+        extras["saliency"] = json.dumps(record.saliency, separators=(",", ":")) if record.saliency else None
         queries[query_id, split] = row | {name: value for name, value in extras.items() if value}
 
     table = pd.DataFrame(list(queries.values()))

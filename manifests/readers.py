@@ -40,8 +40,10 @@ def read_jsonl(path: Path) -> list[Record]:
 
 
 def read_json(path: Path) -> Iterable[Record]:
-    """ActivityNet Captions' object of videos, or a list of what JSONL has on each line."""
+    """ActivityNet Captions' object of videos, YouCook2's database of them, or a list of what JSONL has on each line."""
     content = parse_json(path, read_text(path))
+    if isinstance(content, dict) and isinstance(content.get("database"), dict):
+        return (record for video, entry in content["database"].items() for record in _from_database(path, video, entry))
     if isinstance(content, dict):
         return (record for video, entry in content.items() for record in _from_video(path, video, entry))
     items = enumerate(content if isinstance(content, list) else [content], 1)
@@ -117,6 +119,17 @@ def _from_didemo(where: str, item: dict[str, Any]) -> dict[str, Any]:
         raise UserError(
             f"{where}: 'times' must be pairs of a first and a last segment. Use DiDeMo's own file."
         ) from None
+
+
+def _from_database(path: Path, video: str, entry: object) -> Iterator[Record]:
+    match entry:
+        case {"annotations": list(items), **rest} if all(isinstance(item, dict) for item in items):
+            given = {"video": video, "duration": rest.get("duration"), "split": rest.get("subset")}
+            for number, item in enumerate(items):
+                where = f"{path}, {video}#{number}"
+                yield make_record(where, text=item.get("sentence"), windows=item.get("segment"), **given)
+        case _:
+            raise UserError(f"{path}, {video}: give 'annotations', each with a 'segment' and a 'sentence'.")
 
 
 def _from_video(path: Path, video: str, entry: object) -> Iterator[Record]:

@@ -21,14 +21,15 @@ SPLIT_WORDS = {
 @dataclass
 class Record:
     where: str  # the file and line, for messages
-    video_id: str
-    text: str
+    video_id: str  # empty where a test set keeps a query's video secret
+    text: str  # empty where such a set only lists a video
     windows: list[list[float]] = field(default_factory=list)
     duration: float | None = None
     query_id: str | None = None
     split: str | None = None
     type: str | None = None
     false_text: str | None = None  # a caption that a model should like less
+    saliency: list[list[int]] | None = None  # for each 2 s that was rated: its number, then the annotators' ratings
     event: Event | None = None
     file: str = ""  # that it was read from
     frame_rate: float | None = None  # as annotated, while its times may yet prove to be frame numbers
@@ -69,10 +70,19 @@ def make_record(where: str, units: Mapping[str, str] | None = None, **fields: An
         query_id=names.get("query_id"),
         split=SPLIT_WORDS.get(names.get("split", "").lower()),
         type=names.get("type"),
+        saliency=_saliency(where, given) if {"saliency", "rated_clips"} <= given.keys() else None,
         event=event,
         frame_rate=rate if units.get("start", "s") == "s" else None,
         was_in_frames=units.get("start") == FRAMES,
     )
+
+
+def _saliency(where: str, given: dict[str, Any]) -> list[list[int]]:
+    try:
+        rated = zip(given["rated_clips"], given["saliency"], strict=True)
+        return [[int(clip), int(first), int(second), int(third)] for clip, (first, second, third) in rated]
+    except (TypeError, ValueError):
+        raise UserError(f"{where}: give three saliency_scores for each of the relevant_clip_ids.") from None
 
 
 def _event(where: str, given: dict[str, Any]) -> Event:

@@ -68,4 +68,6 @@ def _durations_are_the_moments(records: list[Record]) -> bool:
 def _describe(column: Column) -> str:
     names = {"duration": "video's duration", "windows": "moments", "query_id": "query id", "fps": "frame rate"}
     units = {"s": "", FRAMES: " in frames"}
-    return f"the {names.get(column.field, column.field)}{units.get(column.unit, f' in {column.unit}')}"
+    return (
+        f"the {names.get(column.field, column.field).replace('_', ' ')}{units.get(column.unit, f' in {column.unit}')}"
+    )

@@ -48,7 +48,9 @@ def read_benchmark(benchmark: Benchmark, location: Path, splits: list[str]) -> l
         companions = (location.parent.glob(name) if location.is_file() else location.rglob(name)) if name else ()
         companion = next(iter(companions), None)
         for path in find_files(benchmark, location, split):
-            records += [replace(record, split=split) for record in read(path, companion)]
+            found = list(read(path, companion))
+            mixed = len({record.split for record in found}) > 1
+            records += [replace(record, split=split) for record in found if not mixed or record.split == split]
     return records
 
 

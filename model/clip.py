@@ -100,11 +100,17 @@ class VideoCLIP(nn.Module):
 
     def tokenize(self, texts: Sequence[str]) -> tuple[list[list[int]], int]:
         """Token ids as the text tower takes them, and how many texts had to be cut. The end token always survives."""
-        tokenizer = load_tokenizer(self.spec.backbone)
-        rows, cut = tokenizer(texts, self.max_tokens)
-        if self.text.padded:
-            rows = [row + [tokenizer.pad] * (self.text.context - len(row)) for row in rows]
-        return rows, cut
+        rows, cut = load_tokenizer(self.spec.backbone)(texts, self.max_tokens)
+        return self._padded(rows), cut
+
+    def token_features(self, texts: Sequence[str]) -> list[Tensor]:
+        """[L,width of the text tower] for each text, without padding."""
+        rows, _ = load_tokenizer(self.spec.backbone)(texts, self.max_tokens)
+        return [states[: len(row)] for row, states in zip(rows, self.text.token_states(self._padded(rows)))]
+
+    def _padded(self, rows: list[list[int]]) -> list[list[int]]:
+        pad = load_tokenizer(self.spec.backbone).pad
+        return [row + [pad] * (self.text.context - len(row)) for row in rows] if self.text.padded else rows
 
     def encode_text(self, tokens: Sequence[Sequence[int]]) -> Tensor:
         """-> [Q,D], of unit length"""

@@ -66,10 +66,14 @@ def lora_factors(clip: Any, tensors: Tensors) -> dict[str, tuple[Tensor, Tensor]
     return {weight: joined(parts) for weight, parts in pairs.items()}
 
 
+def is_mergeable(spec: ModelSpec) -> bool:
+    return not (spec.method or spec.frame_embedding or spec.global_attention or any(size > 1 for size in spec.groups))
+
+
 def refuse_unless_mergeable(spec: ModelSpec, name: object) -> None:
     if spec.method:
         raise UserError(f"{name} has the method {spec.method.name}, which plain CLIP weights cannot hold.")
-    if spec.frame_embedding or spec.global_attention or any(size > 1 for size in spec.groups):
+    if not is_mergeable(spec):
         raise UserError(
             f"{name} looks at several frames at once, which plain CLIP weights cannot hold. Use an SRL-CLIP run, or "
             "one trained with groups=[], frame_embedding=false and global_attention=false."

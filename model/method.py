@@ -20,7 +20,10 @@ class Method(nn.Module):
     defaults: ClassVar[Json] = {}  # for the recipe's own settings, such as lr or groups
 
     def __init__(self, settings: Any, width: int, frames: int) -> None:
-        """`width` is that of the backbone's embeddings, and `frames` the count in a clip."""
+        """`width` is that of the backbone's embeddings, and `frames` the count in a clip.
+
+        A subclass that also takes `text_width` is told that of the queries, which in imported features may differ.
+        """
         super().__init__()
         self.settings = settings
 

@@ -22,10 +22,10 @@ PREFIX = "method."  # before the names of its tensors
 code_of = cache(class_fingerprint)
 
 
-def describe_method(kind: type[Method], settings: Any, width: int) -> MethodSpec:
+def describe_method(kind: type[Method], settings: Any, width: int, text_width: int | None = None) -> MethodSpec:
     file = Path(inspect.getmodule(kind).__dict__.get("__file__") or "FILE.py").name
     values = TypeAdapter(kind.Settings).dump_python(settings, mode="json")
-    return MethodSpec(kind.__name__, file, code_of(kind), values, width)
+    return MethodSpec(kind.__name__, file, code_of(kind), values, width, None if text_width == width else text_width)
 
 
 def find_method(spec: MethodSpec) -> type[Method]:
@@ -48,7 +48,9 @@ def new_method(spec: ModelSpec) -> Method | None:
     if spec.method is None:
         return None
     kind = find_method(spec.method)
-    return kind(checked(kind.Settings, spec.method.settings), spec.method.width, spec.frames or 1).eval()
+    asks = "text_width" in inspect.signature(kind).parameters
+    more = {"text_width": spec.method.text_width or spec.method.width} if asks else {}
+    return kind(checked(kind.Settings, spec.method.settings), spec.method.width, spec.frames or 1, **more).eval()
 
 
 def load_method(spec: ModelSpec, tensors: Tensors) -> Method | None:

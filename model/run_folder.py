@@ -1,15 +1,20 @@
 """Read a run folder: what was trained, on which shards, and its adapters."""
 
+import json
+import textwrap
 from pathlib import Path
 
-from ..common.errors import UserError, listing
+from ..common.errors import Damaged, UserError, listing
 from ..common.files import follow
 from ..common.formats import Format, Json
+from ..common.remote import HUB, on_hub
 from .adapter import Adapter
 from .tensors import own_header
 
 FORMAT = Format("prvr run", 1, keys=("recipe", "settings", "fingerprints", "validation"))
 INFO, BEST, LAST = "run.json", "best.safetensors", "last.safetensors"
+RESUME, METRICS = "resume.safetensors", "metrics.jsonl"
+SHARED = "adapter.safetensors"  # in a repository on the hub
 RUNS = Path("runs")
 
 
@@ -19,7 +24,10 @@ def read_run(folder: Path) -> Json | None:
 
 
 def load_adapter(run: str | Path, backbone: str | None = None) -> Adapter:
-    """A run folder's best adapter, or the one in a file. ITA's authors' files do not name their `backbone`."""
+    """A run folder's best adapter, or the one in a file or on the hub. ITA's authors' files name no `backbone`."""
+    if on_hub(run):
+        path = _download(str(run))
+        return Adapter.loads(path.read_bytes(), Path(run))
     run = Path(run)
     path = run / BEST if run.is_dir() else run
     if not path.is_file():
@@ -31,6 +39,29 @@ def load_adapter(run: str | Path, backbone: str | None = None) -> Adapter:
     from .authors import load_authors_adapter
 
     return load_authors_adapter(path, backbone)
+
+
+def _download(run: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    repository, _, revision = run.removeprefix(HUB).partition("@")
+    try:
+        return Path(hf_hub_download(repository, SHARED, revision=revision or None))
+    except Exception as error:  # it has kinds of its own, and lets those of its HTTP client through
+        raise UserError(
+            f"Could not get {SHARED} from {run}: {textwrap.shorten(str(error), 200)} Check the name and the network. "
+            "The repository must hold what prvr-cache export --format adapter writes."
+        ) from None
+
+
+def read_metrics(folder: Path) -> list[Json]:
+    """Plain CLIP's metrics if there are any, then each epoch's from 0."""
+    path = folder / METRICS
+    try:
+        lines = [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+        return [dict(line) for line in lines]
+    except (ValueError, TypeError):
+        raise Damaged(f"{path} is damaged. Run its prvr-train command, which restores it from {RESUME}.") from None
 
 
 def shards_of(run: Path) -> Path | str | None:

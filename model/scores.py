@@ -28,10 +28,11 @@ def clip_scores(queries: Tensor, stored: Stored, scorers: Sequence[Scorer]) -> T
     frames = TILE_FRAMES[kind] * (TILE_QUERIES[kind] // some if stored.bank is None else 1)
     scores = queries.new_empty(len(scorers), len(stored.frames), len(queries))
     for clips, tile in stored.tiles(max(1, frames // stored.frames.shape[1])):
-        for start in range(0, len(queries), some):
-            match = Match(queries[start : start + some], tile)
+        more = some * max(1, TILE_FRAMES[kind] // tile.frames.shape[:2].numel())  # a tile of one length may be small
+        for start in range(0, len(queries), more):
+            match = Match(queries[start : start + more], tile)
             for number, scorer in enumerate(scorers):
-                scores[number, clips, start : start + some] = scorer.score(match)
+                scores[number, clips, start : start + more] = scorer.score(match)
     return scores.mT
 
 

@@ -51,6 +51,7 @@ class MethodSpec:
     code: str  # a fingerprint
     settings: dict[str, Any]
     width: PositiveInt  # of the embeddings that it takes
+    text_width: PositiveInt | None = None  # of the queries, where it is another
 
 
 @with_config(STRICT)

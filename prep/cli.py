@@ -25,6 +25,7 @@ def prep(
     jitter: Annotated[int | None, Option(help="Training frames packed a segment; odd. [default: 3]")] = None,
     frame_rate: Annotated[float | None, Option(help="Frames a second, in folders of frames.")] = None,
     window: Annotated[float | None, Option(help="Cut long videos into clips of at most this many seconds.")] = None,
+    fps: Annotated[float | None, Option(help="Sample at this fixed rate, in clips of --frames.")] = None,
     backbone: Annotated[
         str | None, Option(help="Pack the picture that this model wants. [default: 224, cropped]")
     ] = None,

@@ -38,6 +38,7 @@ def prepare(
     jitter: int | None = None,
     frame_rate: float | None = None,
     window: float | None = None,
+    fps: float | None = None,
     backbone: str | None = None,
     workers: int | None = None,
     ray: str | None = None,
@@ -69,6 +70,7 @@ def prepare(
 
         records = ksrl.choose_clips(read, root, labels, only_at_hand=bool(videos)) if labels else read()
         chosen: dict[str, Any] = {"frames": frames, "jitter": jitter, "frame_rate": frame_rate, "window": window}
+        chosen["fps"] = fps
         chosen |= dict(zip(("size", "fit"), wanted_picture(backbone))) if backbone else {}
         manifest = build_manifest(select(in_seconds(records, {}) if manifest_only else records))
         sampling = choose_sampling(manifest, benchmark.sampling, output.frame_rate, chosen)

@@ -71,7 +71,7 @@ class Output:
             changed = differences(stored, asdict(sampling) | {"benchmark": self.benchmark.name})
         else:
             fits = all(_has_shape(places[video][1], wanted[video]) for video in places.keys() & wanted.keys())
-            changed = [] if fits else ["its videos have other --frames, --jitter or --window"]
+            changed = [] if fits else ["its videos have other --frames, --jitter, --fps or --window"]
         dropped = [f"the {split} video {name} is no longer wanted" for split, name in sorted(self.packed - set(wanted))]
         if (changed or dropped) and not overwrite:
             raise UserError(

@@ -110,7 +110,7 @@ def plan_shards(
     plan: defaultdict[str, list[Video]] = defaultdict(list)
     for split in dict.fromkeys(split for split, _ in videos):
         shuffled = sorted((video for video in videos if video[0] == split), key=digest)
-        frames = sampling.frames * sampling.choices(split) * (CLIPS_A_LONG_VIDEO if sampling.window else 1)
+        frames = sampling.frames * sampling.choices(split) * (CLIPS_A_LONG_VIDEO if sampling.clip_seconds else 1)
         number = max((shard_number(homes[video]) for video in shuffled if video in homes), default=0)
         for video in sorted(shuffled, key=lambda video: video not in homes):
             while video not in homes and (
@@ -131,7 +131,7 @@ def pack(output: Output, work: Work, run: Runner) -> dict[Video, str]:
     jobs = _jobs_left(output, list(home), work)
     archived = {video for video in home.keys() - output.packed if video[1] not in work.media}
     pending = {job.video for job in jobs} | archived
-    _announce(store.folder, [work.plans[video] for video in pending], work.sampling.size)
+    _announce(store.folder, [work.plans[video] for video in pending], work.sampling)
     store.remember_homes(home)
 
     for shard in list(store.shards):
@@ -183,14 +183,14 @@ def _archive_jobs(work: Work, videos: set[Video]) -> Iterator[Job]:
         yield from (work.job((split, video_id), frames) for split in splits if (split, video_id) in videos)
 
 
-def _announce(folder: Path, plans: list[ClipPlan], side: int) -> None:
-    bytes_a_frame = round(BYTES_A_FRAME * (side / SIZE) ** 2)
+def _announce(folder: Path, plans: list[ClipPlan], sampling: Sampling) -> None:
+    bytes_a_frame = round(BYTES_A_FRAME * (sampling.size / SIZE) ** 2)
     frames = sum(plan.count * max(1, -(-len(plan.events) // plan.slots)) for plan in plans)
     needed, free = frames * bytes_a_frame, shutil.disk_usage(folder).free
     sizes = f"about {decimal(needed)} of disk, and {decimal(free)} are free"
     if needed / 2 > free:  # plain footage may take half the estimate
         raise UserError(f"{folder} needs {sizes}. Make room, or choose another --out.")
-    if plans and plans[0].window:
-        sizes = f"about {decimal(round(plans[0].count * bytes_a_frame * 3600 / plans[0].window))} of disk an hour"
+    if plans and (seconds := sampling.clip_seconds):
+        sizes = f"about {decimal(round(plans[0].count * bytes_a_frame * 3600 / seconds))} of disk an hour"
     if plans:
         say(f"Packing {len(plans):,} videos. They need {sizes}.")

@@ -40,9 +40,10 @@ def plan_clips(manifest: Manifest, sampling: Sampling) -> dict[Video, ClipPlan]:
         once = manifest.events.drop_duplicates(["split", "video_id", "event"])
         for split, video_id, start, end in zip(once["split"], once["video_id"], once["start"], once["end"]):
             events[split, video_id].append((start, end))
+    slots = sampling.frames if sampling.fps else sampling.events or 1
     return {
         video: ClipPlan(
-            sampling.frames * sampling.choices(video[0]), sampling.window, tuple(events[video]), sampling.events or 1
+            sampling.frames * sampling.choices(video[0]), sampling.window, tuple(events[video]), slots, sampling.fps
         )
         for video in zip(manifest.videos["split"], manifest.videos["video_id"])
     }
@@ -81,7 +82,7 @@ def probe_durations(records: list[Record], media: dict[str, Path], sampling: Sam
 
 def refuse_if_moments_are_missed(manifest: Manifest, sampling: Sampling) -> None:
     """On long recordings, most moments fall between the frames of a single clip."""
-    if sampling.window or sampling.events:
+    if sampling.clip_seconds or sampling.events:
         return
     moments = manifest.queries[manifest.queries["windows"].map(len) > 0]
     durations = manifest.videos.dropna().set_index("video_id")["duration"].to_dict()

@@ -19,9 +19,10 @@ from support import BIN, ROOT, contents, lacking, write_raw
 from prvr import UserError
 from prvr.cache import build_cache, cluster, encode
 from prvr.common import remote
+from prvr.model.run_folder import read_metrics
 from prvr.prep import Dataset, pack, prepare, stream
 from prvr.train import train
-from prvr.train.state import State, read_metrics
+from prvr.train.state import State
 
 pytestmark = pytest.mark.slow
 

@@ -1,4 +1,5 @@
 from .ablations import ablate as ablate
+from .experiments import experiment as experiment
 from .job import train as train
 from .job import train_situations as train_situations
 from .recipe import Method as Method

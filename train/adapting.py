@@ -19,13 +19,22 @@ from ..model.adapter import Adapter
 from ..model.clip import VideoCLIP
 from ..model.encoders.choice import has_fast_towers
 from ..model.flops import describe_flops
-from ..model.merge import BASE
+from ..model.merge import BASE, is_mergeable
 from ..model.own_method import PREFIX
 from ..model.spec import ModelSpec, Scoring, plain_clip
 from ..model.tensors import Tensors, snapshot
 from .recipe import Recipe, Setup
 
 LORA_ALONE = {"groups": [], "frame_embedding": False, "global_attention": False}
+
+
+def _taken_from(base: Adapter | None) -> tuple[ModelSpec | None, Tensors, Tensors]:
+    """The adapter to freeze under the new one, its tensors, and those to go on training. One that can be is frozen."""
+    tensors = base.plain_tensors() if base else {}
+    if base and is_mergeable(base.spec):
+        return base.spec, {BASE + name: x for name, x in tensors.items() if not name.startswith("contextualizer.")}, {}
+    frozen = {name: x for name, x in tensors.items() if name.startswith(BASE)}
+    return base and base.spec.base, frozen, {name: x for name, x in tensors.items() if name not in frozen}
 
 
 class Adapting(Recipe):
@@ -35,11 +44,11 @@ class Adapting(Recipe):
         super().__init__(setup)
         self.val: Split = setup.val
         base = setup.base
-        tensors = base.plain_tensors().items() if base else ()
-        self.frozen = {BASE + name: tensor for name, tensor in tensors if not name.startswith("contextualizer.")}
+        under, self.frozen, start = _taken_from(base)
         own = setup.method_fields(backbone_config(self.plan.settings["backbone"])["embed_dim"])
-        self.model = VideoCLIP(self.plan.part(ModelSpec, base=base and base.spec, **own, **from_data), self.frozen)
+        self.model = VideoCLIP(self.plan.part(ModelSpec, base=under, **own, **from_data), self.frozen)
         self.model.place(self.runtime)
+        self.start_from(start)
         self.spec, self.weights = self.model.spec, self.model.weights
         if base:
             base.refuse_other_weights(self.model.weights)

@@ -35,6 +35,11 @@ def choose_recipe(named: Any, data: Any, on_caches: bool) -> tuple[type[Recipe],
     return kind, None
 
 
+def needs_caches(named: Any) -> bool:
+    kind = BUILT_IN.get(named) or import_class(named) if isinstance(named, str) else named
+    return getattr(kind, "on_caches", False)
+
+
 def recipe_of_run(name: str) -> type[Recipe]:
     """For its table. A method has that of its carriers."""
     return BUILT_IN.get(name) or next(iter(imported_subclasses(Recipe, name)), Recipe)

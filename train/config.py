@@ -14,7 +14,11 @@ def read_config(path: Path) -> Json:
         table = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise UserError(f'{path} is not valid TOML: {error}. Write lines like lr = 1e-4 or preset = "small".') from None
-    return {_spelling(name): value for name, value in table.items()}
+    return spelled(table)
+
+
+def spelled(settings: Json) -> Json:
+    return {_spelling(name): value for name, value in settings.items()}
 
 
 def parse_assignment(text: str) -> Json:

@@ -92,6 +92,10 @@ def _open_caches(train: Cache, val: Cache, folder: Path, base: Adapter | None) -
         and not (train.data.dataset == val.data.dataset and stored_benchmark(vars(val.data)).splits)
     ):
         _refuse_shared(val.path, val.videos["id"][among(val.contents, train.contents)].tolist())
+    if base and base.origin.get("features") != train.data.fingerprints["model"]:
+        raise UserError(f"The run given as --init was not trained on the features of {train.path}. Choose another.")
+    if base and val.contents and base.origin.get("dataset") != val.data.dataset:
+        _refuse_shared(val.path, val.videos["id"][among(val.contents, base.videos or [])].tolist())
     about: Json = {
         "features": link(val.path, folder) if val.path else None,
         "features_shards": link(shards, folder) if (shards := linked(val, "shards")) else None,

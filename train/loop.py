@@ -43,7 +43,9 @@ def make_optimizer(trained: dict[str, Tensor], training: Training) -> torch.opti
 
 
 class Trainer:
-    def __init__(self, recipe: Recipe, training: Training, folder: Path, state: State) -> None:
+    def __init__(
+        self, recipe: Recipe, training: Training, folder: Path, state: State, curves: Curves | None = None
+    ) -> None:
         self.recipe, self.training, self.folder, self.state = recipe, training, folder, state
         self.world, self.saved, self.terminated = recipe.world, recipe.trained(), False
         self.trained = {name: tensor for name, tensor in self.saved.items() if tensor.requires_grad}
@@ -56,7 +58,7 @@ class Trainer:
         self.scaler = recipe.runtime.loss_scaler()
         self.steps = training.epochs * recipe.steps_an_epoch
         self.unread_losses: list[Tensor] = []
-        self.curves = Curves()
+        self.curves = curves or Curves()
         self.saved_at = self.counted_at = time.monotonic()
         if state.tensors:
             self._restore()
@@ -75,7 +77,7 @@ class Trainer:
         self._save(publish=True)
         with closing(self.curves), self._stopping_gently():
             if self.world.writes:
-                self.curves.open(self.folder, state.step)
+                self.curves.open(self.folder, state.step, recipe.plan.name, recipe.plan.settings)
             self.curves.add("val", state.step, state.history[0] if not state.step else {})
             for epoch in range(len(state.history), self.training.epochs + 1):
                 self._train_epoch(epoch)

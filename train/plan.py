@@ -81,6 +81,7 @@ class Plan:
     settings: Json
     defaults: Json  # for this recipe and dataset
     chosen: Json = field(default_factory=dict)  # what prvr chose in place of those
+    name: str | None = None  # the user's, for tables
 
     def part(self, kind: type[Part], **more: Any) -> Part:
         return checked(kind, _owned(kind, self.settings) | more)
@@ -97,6 +98,7 @@ class Plan:
     def origin(self, epoch: int) -> Json:
         """What an adapter records of its training."""
         run = {"recipe": self.recipe, "dataset": self.dataset, "changes": self.changes}
+        run |= {key: value for key, value in {"name": self.name, "chosen": list(self.chosen)}.items() if value}
         return run | {"seed": self.training.seed, "epoch": epoch, "epochs": self.training.epochs}
 
 

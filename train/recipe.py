@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
+from ..common.errors import UserError
 from ..common.formats import Json
 from ..eval.tables import Table, retrieval_table
 from ..model.adapter import Adapter
@@ -30,12 +32,12 @@ class Setup:
     method: type[Method] | None = None
     loss: Loss | None = None
 
-    def method_fields(self, width: int) -> Json:
+    def method_fields(self, width: int, text_width: int | None = None) -> Json:
         """The `scoring` and the `method` of a `ModelSpec`, for embeddings of this width."""
         scoring = (
             Scoring(pooling="method") if self.method and self.method.overrides("score") else self.plan.part(Scoring)
         )
-        method = self.method and describe_method(self.method, self.plan.part(self.method.Settings), width)
+        method = self.method and describe_method(self.method, self.plan.part(self.method.Settings), width, text_width)
         return {"scoring": scoring, "method": method}
 
 
@@ -45,7 +47,6 @@ class Recipe(Rules):
     takes_method: ClassVar[bool] = False  # whether a user's `Method` or loss can go into it
     criterion: ClassVar[str] = "SumR"  # the validation metric to watch
     keeps_last: ClassVar[bool] = False  # whether the last epoch is the result, not the best by the criterion
-    ablations: ClassVar[dict[str, dict[str, Json]]] = {}  # each set's cells: a label, and its settings
 
     spec: Any  # the dataclass that describes its model
     steps_an_epoch: int
@@ -79,6 +80,18 @@ class Recipe(Rules):
     def trained(self) -> dict[str, Tensor]:
         """All that training changes. Those that need a gradient are optimised, and all are saved."""
         raise NotImplementedError
+
+    @torch.no_grad()
+    def start_from(self, tensors: Tensors) -> None:
+        """Begin with an earlier run's trained tensors. Any that it lacked begin as they always do."""
+        trained = self.trained()
+        for name, tensor in tensors.items():
+            if name not in trained or trained[name].shape != tensor.shape:
+                raise UserError(
+                    f"The run given as --init has {name}, which does not fit this one. Train with its --recipe, its "
+                    "model's settings, and as many --frames a clip."
+                )
+            trained[name].copy_(torch.tensor(tensor))
 
     def sees_whole_batch(self, name: str) -> bool:
         """Whether each of several processes finds this tensor's whole gradient, and not just its share's."""

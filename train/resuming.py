@@ -12,12 +12,12 @@ from ..common.console import say
 from ..common.errors import Damaged, UserError, listing
 from ..common.files import claim_folder, exclusive, write_atomic
 from ..common.formats import Json, differences
-from ..model.run_folder import BEST, FORMAT, INFO, LAST, read_run
-from ..model.tensors import read_tensors
+from ..model.run_folder import BEST, FORMAT, INFO, RESUME, read_run
+from .curves import Curves
 from .loop import Trainer
 from .plan import Plan
 from .recipe import Recipe
-from .state import RESUME, State, read_metrics
+from .state import State, is_finished
 from .world import World
 
 FILES, WEIGHTS = "the backbone's files", "the backbone's weights"
@@ -25,7 +25,13 @@ EARLIER = "earlier"
 
 
 def run_in(
-    folder: Path, plan: Plan, about: Json, make_recipe: Callable[[], Recipe], world: World, follows_data: bool
+    folder: Path,
+    plan: Plan,
+    about: Json,
+    make_recipe: Callable[[], Recipe],
+    world: World,
+    curves: Curves,
+    follows_data: bool,
 ) -> Path:
     """`about` goes into run.json. Its "fingerprints" must stay the same for a run to continue.
 
@@ -50,7 +56,7 @@ def run_in(
         torch.manual_seed(plan.training.seed)
         recipe = make_recipe()
         state.unfold(plan.settings.get("backbone", ""))
-        trainer = Trainer(recipe, plan.training, folder, state)
+        trainer = Trainer(recipe, plan.training, folder, state, curves)
         info["fingerprints"][WEIGHTS] = recipe.weights
         notes = recipe.notes()
         if plan.chosen:
@@ -79,7 +85,7 @@ def settings_begun_with(folder: Path) -> Json | None:
 def _state_to_continue(folder: Path, plan: Plan, info: Json, follows_data: bool) -> State | None:
     """None if the run is finished."""
     claim_folder(folder, INFO, FORMAT)
-    finished = _is_finished(folder, plan)
+    finished = is_finished(folder, plan.training.epochs)
     state = State() if finished else State.load(folder)
     if not state.step and not (folder / BEST).exists():
         (folder / RESUME).unlink(missing_ok=True)  # nothing was trained yet, so any settings may take over
@@ -93,17 +99,6 @@ def _state_to_continue(folder: Path, plan: Plan, info: Json, follows_data: bool)
     if not (finished or state.step):
         raise UserError(f"{folder} is unfinished or damaged, and has lost its {RESUME}. Choose another --out.")
     return None if finished else state
-
-
-def _is_finished(folder: Path, plan: Plan) -> bool:
-    """If any of its files is behind or damaged, continuing writes them again."""
-    try:
-        for name in (BEST, LAST):
-            if name == BEST or (folder / name).exists():
-                read_tensors((folder / name).read_bytes(), folder / name)
-        return any(line.get("epoch") == plan.training.epochs for line in read_metrics(folder))
-    except (Damaged, FileNotFoundError):
-        return False
 
 
 def _changes(stored: Json, plan: Plan, wanted: Json) -> tuple[list[str], list[str]]:

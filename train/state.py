@@ -9,13 +9,12 @@ from ..common.errors import Damaged
 from ..common.files import write_atomic
 from ..common.formats import Format, Json
 from ..model.migration import unfolded
-from ..model.run_folder import BEST, LAST
-from ..model.tensors import Tensors, dump_tensors, load_tensors
+from ..model.run_folder import BEST, LAST, METRICS, RESUME, read_metrics
+from ..model.tensors import Tensors, dump_tensors, load_tensors, read_tensors
 
 FORMAT = Format(
     "prvr resume state", 2, remedy="Delete it. A finished run does not need it, and another must start again."
 )
-RESUME, METRICS = "resume.safetensors", "metrics.jsonl"
 
 
 @dataclass
@@ -67,11 +66,12 @@ class State:
         write_atomic(folder / METRICS, "".join(json.dumps(line) + "\n" for line in lines))
 
 
-def read_metrics(folder: Path) -> list[Json]:
-    """Plain CLIP's metrics if there are any, then each epoch's from 0."""
-    path = folder / METRICS
+def is_finished(folder: Path, epochs: int) -> bool:
+    """If any of its files is behind or damaged, continuing writes them again."""
     try:
-        lines = [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
-        return [dict(line) for line in lines]
-    except (ValueError, TypeError):
-        raise Damaged(f"{path} is damaged. Run its prvr-train command, which restores it from {RESUME}.") from None
+        for name in (BEST, LAST):
+            if name == BEST or (folder / name).exists():
+                read_tensors((folder / name).read_bytes(), folder / name)
+        return any(line.get("epoch") == epochs for line in read_metrics(folder))
+    except (Damaged, FileNotFoundError):
+        return False

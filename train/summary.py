@@ -5,10 +5,9 @@ from pathlib import Path
 
 from ..dataset.folder import coverage
 from ..eval.tables import Table
-from ..model.run_folder import read_run
+from ..model.run_folder import read_metrics, read_run
 from .catalogue import recipe_of_run
 from .recipe import Recipe
-from .state import read_metrics
 
 
 def summary_table(folder: Path) -> Table:

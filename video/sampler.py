@@ -17,6 +17,11 @@ from .timeline import Spans, Timeline
 MAX_FRAME_RATE = 30
 
 
+def frames_at_rate(seconds: Any, fps: float) -> Any:
+    """A last part of under half a step gets no frame of its own. Times count as they are stored, in milliseconds."""
+    return np.maximum(np.floor(np.round(seconds, 3) * fps + 0.5 + 1e-9), 1).astype(int)
+
+
 @dataclass(frozen=True)
 class ClipPlan:
     """How one video is cut into clips, and where their frames fall."""
@@ -24,7 +29,8 @@ class ClipPlan:
     count: int  # frames a clip
     window: float | None = None
     events: tuple[tuple[float, float], ...] = ()
-    slots: int = 1  # events a clip
+    slots: int = 1  # events a clip, or steps of a fixed rate
+    fps: float | None = None
 
     @property
     def fingerprint(self) -> str:
@@ -35,6 +41,8 @@ class ClipPlan:
         """How many a video of this length makes."""
         if self.events:
             return math.ceil(len(self.events) / self.slots)
+        if self.fps:
+            return math.ceil(frames_at_rate(seconds, self.fps) / self.slots)
         return max(1, math.ceil(seconds / (self.window or np.inf) - 1e-3))
 
     def parts(self, timeline: Timeline) -> np.ndarray:
@@ -42,6 +50,8 @@ class ClipPlan:
         first, end = timeline.times[0], timeline.end
         if self.events and self.events[-1][0] >= end:
             raise Unreadable(f"it ends at {end:.1f} s, before its event at {self.events[-1][0]:g} s")
+        if self.fps:
+            return self._steps(timeline, self.fps)
         if self.events:
             spans = np.minimum([*self.events, *self.events[-1:] * (-len(self.events) % self.slots)], end)
         else:
@@ -52,14 +62,21 @@ class ClipPlan:
             raise Unreadable(f"it is damaged all through its event at {spans[~intact][0, 0]:g} s")
         return spans[intact | (not timeline.damaged)].reshape(-1, self.slots, 2)
 
+    def _steps(self, timeline: Timeline, fps: float) -> np.ndarray:
+        """A step in a damaged stretch takes the next intact frame, so that later ones keep their places."""
+        steps = int(frames_at_rate(timeline.end, fps))
+        edges = np.append(np.arange(steps) / fps, timeline.end)
+        step = np.minimum(np.arange(steps + -steps % self.slots), steps - 1).reshape(-1, self.slots)
+        return np.stack([edges[step], edges[step + 1]], -1)
+
     def choose(self, timeline: Timeline) -> np.ndarray:
         """[C,count]: the frames on screen at the centres of equal segments."""
         return timeline.showing(timeline.spread(self.parts(timeline), self.count // self.slots)).reshape(-1, self.count)
 
-    @property
-    def padding(self) -> int:
+    def padding(self, seconds: float) -> int:
         """How many frames at the end of the last clip only fill it up."""
-        return -len(self.events) % self.slots * (self.count // self.slots)
+        parts = int(frames_at_rate(seconds, self.fps)) if self.fps else len(self.events)
+        return -parts % self.slots * (self.count // self.slots)
 
 
 @dataclass(frozen=True)
@@ -91,7 +108,7 @@ def sample_clips(
             duration,
             times[indices].tolist(),
             [kept[index] for index in indices],
-            plan.padding if number == len(spans) else 0,
+            plan.padding(duration) if number == len(spans) else 0,
             damaged,
         )
         for number, (parts, indices) in enumerate(zip(spans, plan.choose(timeline)), 1)

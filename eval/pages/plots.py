@@ -5,6 +5,7 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -16,24 +17,25 @@ from ...common.formats import Json
 
 SIGNATURE = "prvr-eval plot"
 LINE, MOMENT = "#2457a6", "#2e9e5b"
-HEAT_MAP_CLIPS, CURVES = 100, 3
+HEAT_MAP_CLIPS, CURVES, DPI = 100, 3, 130
 
 
-def save_figure(figure: Figure, path: Path) -> None:
+def save_figure(figure: Figure, path: Path, dpi: int = DPI) -> None:
     if path.suffix not in (".png", ".svg", ".pdf"):
         raise UserError(f"{path} does not say its format. End it in .png, .svg or .pdf.")
-    write_result(path, render(figure, path.suffix[1:]), SIGNATURE)
+    write_result(path, render(figure, path.suffix[1:], dpi), SIGNATURE)
 
 
-def render(figure: Figure, kind: str = "png") -> bytes:
+def render(figure: Figure, kind: str = "png", dpi: int = DPI) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=kind, dpi=130, metadata={"Creator": SIGNATURE})
+    with rc_context({"pdf.fonttype": 42}):  # conferences refuse the Type 3 fonts that are the default
+        figure.savefig(buffer, format=kind, dpi=dpi, metadata={"Creator": SIGNATURE})
     return buffer.getvalue()
 
 
 def purity_figure(result: Json) -> Figure:
     figure = Figure((6, 3), layout="constrained")
-    axes = _plain(figure.subplots())
+    axes = plain_axes(figure.subplots())
     axes.plot(list(map(int, result["purity"])), list(result["purity"].values()), "o-", color=LINE, markersize=3)
     axes.set(xlabel="k", ylabel="% of queries", title="All k best frames are in the right video", ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -56,7 +58,7 @@ def transitions_figure(cache: Cache, curves: np.ndarray, videos: list[str] | Non
     heat.set(xlabel="frame", ylabel="clips, at random", title="Cosine with the frame before", yticks=[])
     heat.xaxis.set_major_locator(MaxNLocator(integer=True))
     for number, video in enumerate(shown):
-        axes, clips = _plain(figure.add_subplot(grid[number, 1])), np.flatnonzero(cache.clips.video == video)
+        axes, clips = plain_axes(figure.add_subplot(grid[number, 1])), np.flatnonzero(cache.clips.video == video)
         between = (cache.clips.times[clips, 1:] + cache.clips.times[clips, :-1]) / 2
         axes.plot(between.ravel(), curves[clips].ravel(), "o-", color=LINE, markersize=3)
         windows = cache.queries.windows[cache.queries.video == video].reshape(-1, 2)
@@ -68,6 +70,6 @@ def transitions_figure(cache: Cache, curves: np.ndarray, videos: list[str] | Non
     return figure
 
 
-def _plain(axes: Axes) -> Axes:
+def plain_axes(axes: Axes) -> Axes:
     axes.spines[["top", "right"]].set_visible(False)
     return axes

@@ -85,6 +85,15 @@ class CLIPTextTower(TextTower):
 
     def forward(self, queries: Sequence[Sequence[int]]) -> Tensor:
         """Token ids, each list ending in the end token -> [Q,D]"""
+        states, ends = self._packed_states(queries)
+        return self.head(states[ends])
+
+    def token_states(self, queries: Sequence[Sequence[int]]) -> list[Tensor]:
+        states, ends = self._packed_states(queries)
+        states = self.head.norm(states.float())
+        return [states[end + 1 - len(query) : end + 1] for query, end in zip(queries, ends.tolist())]
+
+    def _packed_states(self, queries: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
         device = self.positions.device
         tokens, position, ends = (torch.from_numpy(x).to(device, non_blocking=True) for x in pack_rows(queries))
         x = self.words(tokens).to(self.positions.dtype) + self.positions[position]
@@ -94,7 +103,7 @@ class CLIPTextTower(TextTower):
         bias = torch.where(visible, 0.0, -torch.inf)[:, None].to(x.dtype)
         for block in self.blocks:
             x = block(x, bias)
-        return self.head(x.flatten(0, 1)[ends])
+        return x.flatten(0, 1), ends
 
 
 def pack_rows(queries: Sequence[Sequence[int]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

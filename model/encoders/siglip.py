@@ -39,8 +39,17 @@ class SigLIPTextTower(TextTower):
         self.context = len(self.positions)
 
     def forward(self, queries: Sequence[Sequence[int]]) -> Tensor:
-        words = self.words(torch.tensor(queries, device=self.words.weight.device)).to(self.positions, non_blocking=True)
-        x = (words + self.positions).roll(1, 1)  # a block can work out its first token alone
+        x = self._embedded(queries).roll(1, 1)  # a block can work out its first token alone
         for block in self.blocks:
             x = block(x, class_only=block is self.blocks[-1])
         return self.head(x[:, 0])
+
+    def token_states(self, queries: Sequence[Sequence[int]]) -> list[Tensor]:
+        x = self._embedded(queries)
+        for block in self.blocks:
+            x = block(x)
+        return list(self.head.norm(x.float()))
+
+    def _embedded(self, queries: Sequence[Sequence[int]]) -> Tensor:
+        words = self.words(torch.tensor(queries, device=self.words.weight.device))
+        return words.to(self.positions, non_blocking=True) + self.positions

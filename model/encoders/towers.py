@@ -37,3 +37,7 @@ class TextTower(Tower):
 
     context: int  # the most tokens that it reads
     padded: bool  # whether it takes every text padded to that
+
+    def token_states(self, queries: Sequence[Sequence[int]]) -> Sequence[Tensor]:
+        """For each text, its tokens' last hidden states [L,width], before they are pooled or projected."""
+        raise NotImplementedError

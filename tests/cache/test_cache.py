@@ -16,8 +16,8 @@ from prvr.cache import file as hdf5
 from prvr.common.files import exclusive
 from prvr.eval import retrieval
 from prvr.model import load_adapter, pick_runtime
+from prvr.model.run_folder import read_metrics
 from prvr.prep import prepare
-from prvr.train.state import read_metrics
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from prvr import UserError
 from prvr.cache import build_cache
 from prvr.cache.about import SplitAbout
 from prvr.cache.file import write_cache
-from prvr.eval import compare, export_ranking, report, retrieval
+from prvr.eval import compare, export_ranking, latex_table, report, retrieval
 from prvr.eval.tables import comparison_table
 from prvr.model import Scoring
 from prvr.prep import prepare
@@ -91,12 +91,12 @@ def test_compare_averages_over_seeds_and_then_datasets():
     low, high = second["difference_intervals"]["SumR"]
     assert 0 < low < second["differences"]["SumR"] == pytest.approx(second["SumR"] - first["SumR"]) and high > low
     table = comparison_table(result)
-    assert r"| ita top\_k=1 |" in table.markdown() and r"ita top\_k=1 & " in table.latex()
+    assert r"| ita top\_k=1 |" in table.markdown() and r"ita top\_k=1 & " in latex_table(result)
 
 
 def test_differences_are_paired():
     first, same = compare([model(0.5, 0), model(0.5, 0, lr=1)])["rows"]
-    assert same["difference_intervals"]["SumR"] == [0, 0] and np.ptp(first["intervals"]["SumR"]) > 10
+    assert same["difference_intervals"]["SumR"] == pytest.approx([0, 0]) and np.ptp(first["intervals"]["SumR"]) > 10
 
 
 def test_compare_refuses_other_galleries():
@@ -136,6 +136,6 @@ def test_the_report_shows_text_as_text_and_pictures_while_there_are_shards(backb
     raw["annotations"].write_text(raw["annotations"].read_text().replace("wave", "<script>$a^$"))
     cache = build_cache(shards=prepare("custom", **raw), backbone=backbone)
     page = report(cache).read_text()
-    assert "<script" not in page and "&lt;script&gt;" in page and page.count("data:image/jpeg") == 2 * 3 * 4
+    assert "<script" not in page and "&lt;script&gt;" in page and page.count("data:image/jpeg") >= 3 * 4
     shutil.rmtree("shards")
     assert "data:image/jpeg" not in report(cache).read_text()

@@ -14,8 +14,8 @@ from prvr.eval import situations
 from prvr.eval.role_metrics import Prediction, role_metrics, verb_metrics
 from prvr.manifests.benchmark_readers import read_vidsitu
 from prvr.manifests.events import Event
+from prvr.model.run_folder import read_metrics
 from prvr.train import train_situations
-from prvr.train.state import read_metrics
 
 VIDSITU = SHARED / "annotations/vidsitu"
 

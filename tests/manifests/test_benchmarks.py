@@ -23,6 +23,9 @@ def manifests(name, annotations, **options):
         ("activitynet", "activitynet", {"train": (10009, 37421), "val": (4917, 17505)}),
         ("charades", "charades_sta", {"train": (5338, 12408), "val": (1334, 3720)}),
         ("qvhighlights", "qvhighlights", {"train": (7100, 7218), "val": (1519, 1550), "test": (1529, 1542)}),
+        ("tacos", "tacos", {"val": (27, 4436)}),
+        ("didemo", "didemo", {"val": (1094, 4180)}),
+        ("youcook2", "youcook2", {"val": (457, 3492)}),
     ],
 )
 def test_published_counts(name, folder, counts):
@@ -31,7 +34,7 @@ def test_published_counts(name, folder, counts):
     assert not any("NOT" in split["protocol"] for split in splits.values())
     assert not queries.text.str.contains(r"^\s|\s$|\s\s|\n").any()
     moments = queries.merge(videos).explode("windows").dropna(subset="windows")
-    assert all(0 <= start < end <= limit for (start, end), limit in zip(moments.windows, moments.duration))
+    assert all(0 <= start < end <= limit for (start, end), limit in zip(moments.windows, moments.duration.fillna(30)))
 
 
 @pytest.mark.shared
@@ -79,3 +82,21 @@ def test_a_benchmark_takes_tvr_style_files_and_says_when_they_are_not_the_publis
     splits, _, queries = manifests("charades", tmp_path / "files")
     assert list(queries.query_id) == ["train#enc#0", "val#enc#0"]
     assert "NOT the published 1,334 videos" in splits["val"]["protocol"]
+
+
+@pytest.mark.shared
+def test_tvrs_test_set_has_videos_and_queries_that_name_none():
+    splits, videos, queries = manifests("tvr", ANNOTATIONS / "tvr", splits="test")
+    assert splits["test"]["protocol"] == "TVR test-public" and set(queries.video_id) == {""}
+    assert videos.duration.notna().all() and "107711" in set(queries.query_id)
+
+
+def test_youcook2s_own_file_holds_both_splits(tmp_path):
+    def video(subset):
+        return {"subset": subset, "duration": 60, "annotations": [{"id": 0, "segment": [5, 9], "sentence": subset}]}
+
+    database = {"a": video("training"), "b": video("validation"), "c": video("training")}
+    (tmp_path / "youcookii_annotations_trainval.json").write_text(json.dumps({"database": database}))
+    _, _, queries = manifests("youcook2", tmp_path)
+    assert list(zip(queries.video_id, queries.split)) == [("a", "train"), ("c", "train"), ("b", "val")]
+    assert list(queries.windows[2][0]) == [5, 9]

@@ -15,6 +15,7 @@ from prvr import UserError
 from prvr.cache import build_cache, export_model
 from prvr.dataset import Dataset, stream
 from prvr.model import ModelSpec, VideoCLIP, load_adapter, pick_runtime, plain_clip
+from prvr.model.encoders.stock import StockTextTower
 from prvr.model.encoders.tokens import load_tokenizer
 from prvr.prep import prepare
 from prvr.search import index_folder, open_library
@@ -41,6 +42,12 @@ def assert_equals_open_clip(model, name, tag, tokenizer):
     tokens, cut = model.tokenize(TEXTS)
     torch.testing.assert_close(model.encode_text(tokens), stock.encode_text(tokenizer(TEXTS), normalize=True), **close)
     assert cut == 1
+    short, _, long, *_ = model.token_features(TEXTS)
+    assert len(short) <= len(long) == model.max_tokens and short.isfinite().all()
+    torch.testing.assert_close(short, model.token_features(TEXTS[:1])[0], **close)
+    if not isinstance(model.text, StockTextTower):
+        stocks = StockTextTower(stock).token_states(tokenizer(TEXTS).tolist())
+        torch.testing.assert_close([short, long], [stocks[0][: len(short)], stocks[2]], **close)
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -8,10 +8,10 @@ from chat_server import chatting
 from support import SHARED, contents, write_jsonl, write_video
 
 from prvr import UserError
+from prvr.model.run_folder import read_metrics
 from prvr.prep import Dataset, prepare
 from prvr.prep.label.answers import clean_answer
 from prvr.train import train
-from prvr.train.state import read_metrics
 
 
 @pytest.fixture

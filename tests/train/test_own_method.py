@@ -18,8 +18,9 @@ from prvr import UserError
 from prvr.cache import build_cache, open_cache
 from prvr.eval import Gallery, compare, retrieval
 from prvr.model import load_adapter
+from prvr.model.run_folder import read_metrics
 from prvr.train import Method, Recipe, train
-from prvr.train.state import State, read_metrics
+from prvr.train.state import State
 
 EXAMPLE = ROOT / "examples/neighbours.py"
 

@@ -13,12 +13,12 @@ from prvr import UserError
 from prvr.cache import build_cache, export_features, export_model
 from prvr.eval import Gallery, event_retrieval, retrieval, velociti
 from prvr.model import ModelSpec, VideoCLIP, load_adapter, pick_runtime
+from prvr.model.run_folder import read_metrics
 from prvr.prep import Dataset, prepare, stream
 from prvr.train import Setup, loop, train
 from prvr.train.data import from_shards
 from prvr.train.job import plan_for
 from prvr.train.recipes.srl import SRLCLIP
-from prvr.train.state import read_metrics
 from prvr.train.world import World
 
 FP32 = pick_runtime("cpu", "fp32")
@@ -155,9 +155,10 @@ def test_ita_sits_on_an_srl_run_and_then_stands_alone(srl_run, shards, run):
     shutil.rmtree("srl")
     ours = build_cache(run=stacked).adapter.build().place(FP32).encode_frames(FRAMES)
     torch.testing.assert_close(ours, under.build().place(FP32).encode_frames(FRAMES), atol=1e-4, rtol=1e-4)
-    for refused in (lambda: train(shards, "more", init=run), lambda: export_model(run, "out")):
-        with pytest.raises(UserError, match="several frames at once"):
-            refused()
+    with pytest.raises(UserError, match="several frames at once"):
+        export_model(run, "out")
+    onwards = load_adapter(train(shards, "onwards", init=stacked, epochs=1, lr=1e-9))
+    assert onwards.spec.base == under.spec and onwards.tensors.keys() == load_adapter(stacked).tensors.keys()
 
 
 def test_features_are_exported_a_file_a_video(srl_run, run):

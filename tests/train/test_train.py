@@ -8,13 +8,14 @@ from support import command, contents
 
 from prvr import UserError
 from prvr.model import load_adapter, pick_runtime
+from prvr.model.run_folder import read_metrics
 from prvr.prep import Dataset, prepare
 from prvr.train import Setup, loop, train
 from prvr.train.data import from_shards
 from prvr.train.job import plan_for
 from prvr.train.plan import Training
 from prvr.train.recipes.ita import ITA
-from prvr.train.state import State, read_metrics
+from prvr.train.state import State
 from prvr.train.summary import summary_table
 from prvr.train.world import World
 

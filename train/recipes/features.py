@@ -42,10 +42,12 @@ class OnFeatures(Recipe):
         if self.under.spec.method:
             raise UserError(f"{self.train.path} holds the output of {self.under.spec.method.name}. Use plain features.")
         _, frames, width = clips.embeddings.shape
-        self.spec = replace(self.under.spec, frames=frames, **setup.method_fields(width))
+        self.spec = replace(self.under.spec, frames=frames, **setup.method_fields(width, queries.embeddings.shape[1]))
         method = new_method(self.spec)
         assert method is not None
         self.method = method.to(self.runtime.device)
+        self.earlier = setup.base
+        self.start_from({k: x for k, x in setup.base.tensors.items() if k.startswith(PREFIX)} if setup.base else {})
         self.pairs = Pairs(setup, (clips.video, clips.spans, clips.lengths()), queries.video, queries.windows)
         self.steps_an_epoch = len(self.pairs.batches(epoch=1))
 
@@ -68,7 +70,7 @@ class OnFeatures(Recipe):
         )
 
     def baseline(self) -> Json:
-        return self._score(self.val)
+        return self._score(self.val) if self.val.data.one_space else {}
 
     def dump(self, tensors: Tensors, epoch: int) -> bytes:
         data, under = self.train.data, self.under
@@ -76,9 +78,10 @@ class OnFeatures(Recipe):
         origin["features"] = data.fingerprints["model"]
         origin["frame_rate"] = self.train.clips.times.shape[1] / float(np.median(np.diff(self.train.clips.spans)))
         origin["data"] = digest(data.fingerprints, self.val.data.fingerprints)
-        origin["benchmarks"] = sorted({data.benchmark, *under.origin.get("benchmarks", [])})
+        earlier = self.earlier or under
+        origin["benchmarks"] = sorted({data.benchmark, *earlier.origin.get("benchmarks", [])})
         origin["changes"] |= {"features": under.origin.get("recipe", under.spec.backbone)}
-        videos = self.train.contents and sorted({*self.train.contents, *(under.videos or [])})
+        videos = self.train.contents and sorted({*self.train.contents, *(earlier.videos or [])})
         return replace(under, spec=self.spec, tensors=under.tensors | tensors, origin=origin, videos=videos).dumps()
 
     def _score(self, cache: Cache) -> Json:

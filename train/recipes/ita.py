@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import with_config
@@ -15,15 +15,13 @@ from ...common.settings import STRICT
 from ...dataset.folder import Dataset, Split
 from ...dataset.loader import Batch, Pick, jittered, stream
 from ...eval.gallery import Gallery
-from ...eval.grid import TEMPERATURES, THRESHOLDS, TOP_KS
 from ...eval.videos import retrieval
-from ..adapting import LORA_ALONE, Adapting
+from ..adapting import Adapting
 from ..pairs import Pairs
 from ..recipe import Setup
 
 AUTHORS_FRAME_RATE = 3
 SMALL_VIDEOS = 1000
-GROUP_SIZES = ([], [2], [4], [2, 2], [2, 4], [4, 4], [4, 8], [2, 4, 8])
 
 
 @with_config(STRICT)
@@ -35,23 +33,6 @@ class ITASettings:
 class ITA(Adapting):
     name, takes_method = "ita", True
     parts = (*Adapting.parts, ITASettings)
-    ablations: ClassVar[dict[str, dict[str, Json]]] = {
-        "components": {
-            "LoRA, best frame": LORA_ALONE | {"top_k": 1},
-            "+ grouped attention": {"frame_embedding": False, "relative_bias": False, "top_k": 1},
-            "+ temporal bias": {"top_k": 1},
-            "LoRA, weighted frames": LORA_ALONE,
-            "all": {},
-        },
-        "topk": {f"k = {k}": {"top_k": k} for k in TOP_KS},
-        "temperature": {f"temperature {t}": {"temperature": t} for t in TEMPERATURES},
-        "groups": {
-            **{f"groups {sizes}": {"groups": sizes} for sizes in GROUP_SIZES},
-            "overlapping [4, 4]": {"groups": [4, 4], "grouping": "overlapping"},
-            "sliding [2, 4]": {"grouping": "sliding"},
-        },
-        "threshold": {"top k": {}, **{f"threshold {t}": {"threshold": t} for t in THRESHOLDS}},
-    }
 
     def __init__(self, setup: Setup) -> None:
         self.train: Split = setup.trains[0]

@@ -1,0 +1,1 @@
+"""Benchmarks' own metrics and submission files, under their evaluators' names."""
