@@ -9,7 +9,18 @@ import torch
 
 from .inputs import Inputs
 
-STAGES = ["startup", "packing", "feeding", "ita_step", "srl_step", "scoring", "importing", "searching", "scaling", "growth"]
+STAGES = [
+    "startup",
+    "packing",
+    "feeding",
+    "ita_step",
+    "srl_step",
+    "scoring",
+    "importing",
+    "searching",
+    "scaling",
+    "growth",
+]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("stages", nargs="*", metavar="STAGE", help=f"any of {', '.join(STAGES)}; by default all")

@@ -24,6 +24,7 @@ class SplitAbout(About):
     expected_videos: int = 0
     damaged_videos: int = 0
     shards: list[str] | None = None
+    features: list[str] | None = None  # the cache that it was derived from
     benchmark: str = "custom"
     rules: Json = field(default_factory=dict)  # of a benchmark that is not built in
     pooling: str | None = None  # if its protocol says

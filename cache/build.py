@@ -30,6 +30,7 @@ def build_cache(
     *,
     run: str | Path | None = None,
     shards: str | Path | None = None,
+    features: str | Path | None = None,
     split: str | None = None,
     backbone: str | None = None,
     overwrite: bool = False,
@@ -44,8 +45,16 @@ def build_cache(
         raise UserError(f"{path} is a search library. Name another --cache, or update it with prvr-search index.")
     settings = {name: value for name, value in {"precision": precision, "split": split}.items() if value}
     run = run if old or run or shards else only_run()
-    if run and not shards and (derived := _from_features(path, old, run, split, overwrite)):
+    if features and (shards or not run):
+        raise UserError("--features goes with the --run that was trained on such features, and without --shards.")
+    if old and not (run or shards) and _cannot_encode(old):
+        run = run_of(old) if adapter_now(old) and linked(old, "features") else None
+        if not (run and Path(linked(old, "features") or "").exists()):
+            return old
+    if run and not shards and (derived := _from_features(path, old, run, features, split, overwrite)):
         return derived
+    if features:
+        raise UserError(f"{run} was not trained on such features as those of {features}, at as many frames a clip.")
     if old and not old.library and old.data.imported and not (run or overwrite):
         own = not shards or _same_place(Dataset(shards, manifest_only=True).folder, linked(old, "shards"))
         _refuse(
@@ -89,8 +98,15 @@ def build_cache(
     return open_cache(path)
 
 
-def _from_features(path: Path, old: Cache | None, run: Path, split: str | None, overwrite: bool) -> Cache | None:
-    """For a method that was trained on features: from `old` if it holds those, else from the run's own val cache."""
+def _cannot_encode(cache: Cache) -> bool:
+    """Such a cache follows the features that it was derived from, and not the shards."""
+    return "features" in cache.adapter.origin and (cache.adapter.reads_whole_videos or cache.data.imported)
+
+
+def _from_features(
+    path: Path, old: Cache | None, run: Path, named: str | Path | None, split: str | None, overwrite: bool
+) -> Cache | None:
+    """For a method that was trained on features: from the `named`, from `old` if it holds such, or from its own."""
     if (
         not (run.is_dir() or run.suffix == ".safetensors" or on_hub(run))
         or "features" not in (adapter := load_adapter(run)).origin
@@ -98,14 +114,15 @@ def _from_features(path: Path, old: Cache | None, run: Path, split: str | None, 
         return None
 
     def fits(cache: Cache) -> bool:
-        made = cache.about.fingerprints["model"], cache.clips.times.shape[1]
-        return made == (adapter.origin["features"], adapter.spec.frames) and split in (None, cache.data.split)
+        same = cache.about.fingerprints["model"] == adapter.origin["features"]
+        return same and adapter.spec.frames in (None, cache.clips.times.shape[1]) and split in (None, cache.data.split)
 
     from .derived import derived_cache
 
-    if old and fits(old):
+    if old and fits(old) and not named:
         return derived_cache(as_cache(path), adapter, run, None)
-    if not ((place := features_of(run)) and fits(features := as_cache(place))):
+    earlier = linked(old, "features") if old and _same_place(run, run_of(old)) else None
+    if not ((place := named or earlier or features_of(run)) and fits(features := as_cache(place))):
         return None
     wanted = features.about.fingerprints | {"model": model_fingerprint(adapter)}
     changed = (
@@ -113,7 +130,8 @@ def _from_features(path: Path, old: Cache | None, run: Path, split: str | None, 
     )
     if old and not changed:
         return old
-    if old and not (overwrite or _same_place(run, run_of(old))):
+    own = old and _same_place(run, run_of(old)) and (not named or _same_place(Path(named), earlier))
+    if old and not (overwrite or own):
         _refuse(path, changed)
     with exclusive(path):
         derived_cache(features, adapter, run, path)

@@ -29,6 +29,8 @@ class Clips:
     video_tokens: Any = None
     padding: Any = None  # [C] frames at a clip's end that only fill it up, if any do
     hubness: Any = None  # [C,T] in a library: how well each frame matches everyday sentences
+    detail: Any = None  # [C,N,D] float16: MS-SL's frames, beside the bins that are its embeddings; then zeros
+    frame_spans: Any = None  # [C,T,2] seconds, where each embedding stands for a stretch of the video
     crc32: Any = None  # [C] of the packed samples, so that a rebuild encodes only those that are new
 
     @staticmethod
@@ -68,8 +70,10 @@ class Clips:
     def features(self, video: int) -> np.ndarray:
         """One video's real frames [N,D] in float32, at the lengths that the model gave them."""
         rows = self.of_video(video)
-        real = self.real(rows)
-        return self.embeddings[rows][real] * self.norms[rows][real][:, None].astype(np.float32)
+        frames = np.concatenate(
+            [self.embeddings[rows.start + at, :n] for at, n in enumerate(self.lengths(rows).tolist())]
+        )
+        return np.multiply(frames, self.norms[rows][self.real(rows)][:, None], dtype=np.float32)
 
     def rows(self, rows: slice | np.ndarray) -> "Clips":
         return Clips(**{name: array[rows] for name, array in self.arrays().items()})

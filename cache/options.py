@@ -40,6 +40,9 @@ def cache_options(
     shards: Annotated[
         str | None, Option(metavar="PATH", help="A dataset folder or address. Without --run: plain CLIP.")
     ] = None,
+    features: Annotated[
+        Path | None, Option(help="For a run on cached features: a cache of such. [default: its val cache]")
+    ] = None,
     split: Annotated[str | None, Option(help="[default: val]")] = None,
     backbone: Backbone = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a cache made from something else.")] = False,

@@ -15,7 +15,7 @@ from .contents import Cache
 
 
 def linked(cache: Cache, name: str) -> Path | str | None:
-    """The "run" or "shards" that a cache was made from, which may be gone."""
+    """The "run", "shards" or "features" that a cache was made from, which may be gone."""
     ways = getattr(cache.about, name, None)
     return follow(ways, through_link(cache.path).parent) if ways and cache.path else None
 
@@ -48,7 +48,8 @@ def data_changes(cache: Cache, split: Split) -> list[str]:
     described = {name: value for name, value in split.describe().items() if name != "dataset"}
     stored = cache.about.fingerprints
     changed = [name for name, value in split.fingerprints().items() if stored.get(name) != value]
-    changed += ["saliency"] * ("saliency" in split.queries and "saliency" not in cache.queries.table)
+    extras = {"saliency": (split.queries, cache.queries.table), "other_captions": (split.videos, cache.videos)}
+    changed += [name for name, (now, then) in extras.items() if name in now and name not in then]
     return differences(vars(cache.data), described) + [
         f"{name}: not as in {split.dataset.folder} now" for name in changed
     ]

@@ -153,7 +153,7 @@ class Split:
 
     @cached_property
     def video_table(self) -> pd.DataFrame:
-        return self.videos.rename(columns={"video_id": "id"}).filter(["id", "duration", "content"])
+        return self.videos.rename(columns={"video_id": "id"}).filter(["id", "duration", "content", "other_captions"])
 
     @cached_property
     def windows(self) -> np.ndarray:

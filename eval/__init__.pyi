@@ -1,3 +1,4 @@
+from .caption_head import captions as captions
 from .comparison import compare as compare
 from .contrasts import event_retrieval as event_retrieval
 from .contrasts import velociti as velociti

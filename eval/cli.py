@@ -21,6 +21,7 @@ app = new_app("Score and analyse a cache, building it first if need be.")
 
 
 Rerank = Annotated[Literal["bank"] | None, Option(help="Hold back frames that match any sentence.")]
+Meteor = Annotated[bool, Option(help="Give captions a METEOR score too, where Java is installed.")]
 Plot = Annotated[Path | None, Option(help="Draw it into this .png, .svg or .pdf file.")]
 
 
@@ -207,17 +208,38 @@ def situations(
     _show(cache, result["head"], result, as_json)
 
 
+@app.command()
+@taking(named_cache)
+def captions(
+    cache: "Cache",
+    head: Annotated[
+        Path | None, Option(help="A run of prvr-train --recipe captions. [default: runs/DATASET-captions]")
+    ] = None,
+    out: Annotated[Path, Option(help="The events, as ActivityNet's submission file.")] = Path("captions.json"),
+    meteor: Meteor = True,
+    device: Device = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find each video's events and describe them, and score them as ActivityNet Captions does."""
+    from .caption_head import captions
+
+    result = captions(cache, head or Path("runs", f"{cache.data.dataset}-captions"), out, device, meteor)
+    say(f"Wrote {out}.")
+    _show(cache, result["head"], result, as_json)
+
+
 @app.command(no_args_is_help=True)
 def predictions(
-    file: Annotated[Path, Argument(help="A score matrix (.npz), a TREC run, or a QVHighlights or TVR submission.")],
+    file: Annotated[Path, Argument(help="A score matrix (.npz), a TREC run, or a benchmark's submission file.")],
     shards: Annotated[str, Option(metavar="PATH", help="The dataset. prvr-prep --manifest-only is enough.")],
     split: str = "val",
+    meteor: Meteor = True,
     as_json: AsJson = False,
 ) -> None:
     """Score anyone's predictions, with no videos and no model."""
     from .predicted import predictions
 
-    result = predictions(file, shards, split)
+    result = predictions(file, shards, split, meteor)
     _print(result, result, as_json)
 
 

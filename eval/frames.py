@@ -26,6 +26,7 @@ class Curves:
     scores: np.ndarray  # [Q,frames]
     times: np.ndarray  # [frames], ascending
     span: tuple[float, float]
+    moments: tuple[np.ndarray, np.ndarray] | None = None  # the scorer's own: spans [W,2] and scores [Q,W]
 
 
 def own_curves(gallery: Gallery) -> Iterator[Curves]:
@@ -46,7 +47,8 @@ def curves_of(gallery: Gallery, query: np.ndarray, video: np.ndarray) -> Iterato
             mine, rows = slice(*(edges[each : each + 2] - edges[block.videos.start])), clips.of_video(each)
             order, times = clips.in_order(rows)
             curves = scores[place[mine], rows.start - block.clips.start : rows.stop - block.clips.start]
-            yield Curves(held[mine], curves.reshape(len(curves), -1)[:, order], times, clips.span(rows))
+            moments = gallery.own_moments(block, rows.start, query[held[mine]])
+            yield Curves(held[mine], curves.reshape(len(curves), -1)[:, order], times, clips.span(rows), moments)
 
 
 def over_rivals(gallery: Gallery, reduce: Callable[[Tensor, slice], Tensor], combine: Callable, start: float) -> Tensor:

@@ -15,7 +15,7 @@ from ..cache.scorer import cache_scorer
 from ..common.errors import UserError
 from ..common.settings import checked
 from ..model.device import pick_device
-from ..model.matching import Stored
+from ..model.matching import Match, Stored
 from ..model.scorers import Scorer
 from ..model.scores import TILE_FRAMES, clip_scores, frame_curves, refuse_unless_finite
 from ..model.spec import Scoring
@@ -70,6 +70,10 @@ class Gallery:
         self._hubs: dict[tuple[int, int], dict[str, Tensor]] = {}  # by block: a number or a few for each frame
         if rerank not in (None, "bank"):
             raise UserError(f"There is no re-ranking '{rerank}'. Choose from: bank.")
+        if rerank and cache.adapter.reads_whole_videos:
+            raise UserError(
+                f"The bank has no token features, which the model of {cache.path} needs. Leave out --rerank."
+            )
         if rerank and not len(cache.bank):
             raise UserError(f"{cache.path} has no bank of training queries. Pack a train split, and build it again.")
         self.bank = self._unit(cache.bank) if rerank else None
@@ -147,7 +151,9 @@ class Gallery:
         if self.scoring.pooling == "contextualizer":
             tokens = self._unit(stored.video_tokens[clips])
         frames, hubs = self._unit(stored.embeddings[clips]), self._hubs.setdefault((clips.start, clips.stop), {})
-        return Block(videos, clips, Stored(frames, stored.lengths(clips), tokens, self.bank, hubs), clip_video)
+        more = {} if stored.detail is None else {"detail": stored.detail[clips], "norms": stored.norms[clips]}
+        more = {name: torch.tensor(array, device=self.device) for name, array in more.items()}
+        return Block(videos, clips, Stored(frames, stored.lengths(clips), tokens, self.bank, hubs, more), clip_video)
 
     def video_scores(self, block: Block, queries: Tensor, scorers: Sequence[Scorer]) -> Tensor:
         """[S,Q,V]. A video's score is its best clip's."""
@@ -161,6 +167,17 @@ class Gallery:
     def frame_scores(self, block: Block, queries: Tensor) -> Tensor:
         """[C,T,Q], and minus infinity for padding."""
         return frame_curves(queries, block.stored, self.scorer)
+
+    def own_moments(self, block: Block, clip: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """For a video of one clip whose scorer has moments of its own: their spans [W,2] and scores [Q,W]."""
+        if self.cache.clips.frame_spans is None:
+            return None
+        at, spans = clip - block.clips.start, self.cache.clips.frame_spans[clip]
+        match = Match(self.queries[rows], block.stored.part(slice(at, at + 1), len(spans)))
+        if (found := self.scorer.windows(match)) is None:
+            return None
+        windows, scores = found
+        return np.stack([spans[windows[:, 0], 0], spans[windows[:, 1] - 1, 1]], 1), scores[0].T.cpu().numpy()
 
     def _unit(self, embeddings: np.ndarray) -> Tensor:
         return unit_vectors(torch.tensor(embeddings, device=self.device), self.cache)

@@ -14,12 +14,12 @@ from ..common.files import read_text
 from ..manifests.readers import parse_json, text_lines
 from .bootstrap import scored_ranks
 from .metrics import RETRIEVAL_KS
-from .official import qvhighlights, tvr
+from .official import activitynet, qvhighlights, tvr
 from .tables import Result
 from .truth import Truth
 
 SUFFIXES = (".npz", ".trec", ".run", ".txt", ".tsv", ".jsonl", ".json")
-FORMS = "a score matrix (.npz), a TREC run (.trec), or a QVHighlights (.jsonl) or TVR (.json) submission"
+FORMS = "a score matrix (.npz), a TREC run (.trec), or a submission to QVHighlights, TVR or ActivityNet"
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Predictions:
     depth: float = np.inf  # the length of the shortest list that does
     of_qvhighlights: qvhighlights.Answers | None = None
     of_tvr: tvr.Answers | None = None
+    of_activitynet: activitynet.Answers | None = None
 
     def notes(self) -> list[str]:
         if self.depth >= max(RETRIEVAL_KS):
@@ -36,12 +37,14 @@ class Predictions:
         return [f"Some lists end after {self.depth:g} videos, so recalls beyond that may be too low."]
 
 
-def predictions(file: str | Path, shards: str | Path, split: str = "val") -> Result:
+def predictions(file: str | Path, shards: str | Path, split: str = "val", meteor: bool = True) -> Result:
     """The official evaluator's figures for a submission, and retrieval's for scores or rankings."""
     truth = Truth.of_shards(shards, split)
     found = read_predictions(Path(file), truth)
     if found.of_qvhighlights:
         result = qvhighlights.metrics(found.of_qvhighlights, truth)
+    elif found.of_activitynet:
+        result = activitynet.metrics(found.of_activitynet, truth, meteor=meteor)
     elif found.of_tvr:
         result = tvr.metrics(found.of_tvr, truth)
     else:
@@ -67,12 +70,14 @@ def read_predictions(path: Path, truth: Truth) -> Predictions:
         case [(_, {"pred_relevant_windows": _} | {"pred_saliency_scores": _}), *_]:
             answers = qvhighlights.read_answers(list(content), truth, path)
             return Predictions("a QVHighlights submission", of_qvhighlights=answers)
+        case {"results": _}:
+            return Predictions("dense captions", of_activitynet=activitynet.read_answers(content, truth, path))
         case {"video2idx": _} if content.keys() & set(tvr.TASKS):
             tasks = tvr.read_answers(content, truth, path)
             ranks = tvr.video_ranks(tasks, truth)
             depth = np.inf if ranks is None else _depth(ranks, (~np.isnan(tasks["VR"][..., 0])).sum(1))
             return Predictions("a TVR submission", ranks, depth, of_tvr=tasks)
-    raise UserError(f"{path} has neither pred_relevant_windows, nor video2idx with VCMR, SVMR or VR. Give {FORMS}.")
+    raise UserError(f"{path} has neither pred_relevant_windows, results, nor video2idx with a task. Give {FORMS}.")
 
 
 def _read_matrix(path: Path, truth: Truth) -> Predictions:

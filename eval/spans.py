@@ -65,7 +65,20 @@ def _reach(gains: np.ndarray, onwards: np.ndarray) -> np.ndarray:
 
 
 def moments_in(curves: Curves, count: int) -> tuple[np.ndarray, np.ndarray]:
-    return grow_moments(curves.scores, curves.times, curves.span, count)
+    """As `grow_moments`, unless the scorer has moments of its own. Then they are its best that do not overlap."""
+    if curves.moments is None:
+        return grow_moments(curves.scores, curves.times, curves.span, count)
+    (starts, ends), left = curves.moments[0].T, curves.moments[1].copy()
+    spans, peaks = np.full((len(left), count, 2), np.nan), np.full((len(left), count), -1)
+    for number in range(count):
+        if not len(rows := np.flatnonzero(left.max(1) > -np.inf)):
+            break
+        spans[rows, number] = curves.moments[0][left[rows].argmax(1)]
+        start, end = spans[rows, number].T[..., None]
+        within = (start <= curves.times) & (curves.times <= end)
+        peaks[rows, number] = np.where(within, curves.scores[rows], -np.inf).argmax(1)
+        left[rows] = np.where((starts < end) & (start < ends), -np.inf, left[rows])
+    return spans, peaks
 
 
 def predicted_moments(gallery: Gallery, count: int) -> np.ndarray:

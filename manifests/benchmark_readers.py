@@ -1,8 +1,9 @@
 """Readers for the files that only one benchmark has. Each takes the file, and its companion if there is one."""
 
 import csv
+import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,15 @@ def read_usual(path: Path, companion: Path | None) -> Iterator[Record]:
     rows = _csv_rows(companion, "id", "length") if companion else []
     durations = {row["id"]: parse_seconds(where, row["length"]) for where, row in rows}
     return (replace(each, duration=each.duration or durations.get(each.video_id)) for each in read_annotations(path))
+
+
+def read_activitynet(path: Path, companion: Path | None) -> Iterator[Record]:
+    """The companion is val_2, against which dense captions are scored too."""
+    others: defaultdict[str, list[list[object]]] = defaultdict(list)
+    for record in read_annotations(companion) if companion and companion != path else []:
+        others[record.video_id] += [[*window, record.text.strip()] for window in record.windows]
+    stored = {video: json.dumps(events) for video, events in others.items()}
+    return (replace(record, other_captions=stored.get(record.video_id)) for record in read_annotations(path))
 
 
 def read_tvr(path: Path, companion: Path | None) -> Iterator[Record]:
@@ -111,6 +121,7 @@ def _csv_rows(path: Path, *columns: str) -> list[tuple[str, Any]]:
 
 
 BENCHMARK_READERS: dict[str, Callable[[Path, Path | None], Iterator[Record]]] = {
+    "activitynet": read_activitynet,
     "tvr": read_tvr,
     "lsmdc": read_lsmdc,
     "velociti": read_velociti,

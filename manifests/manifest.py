@@ -112,8 +112,11 @@ def build_manifest(records: list[Record], measured: Mapping[str, float] | None =
     shared = table.groupby(["split", "text"])["video_id"].transform("nunique") > 1
     findings.update(("queries whose text is also on another video", split) for split in table["split"][shared])
     videos = pd.DataFrame([(*video, duration or math.nan) for video, duration in durations.items()])
+    videos = videos.set_axis(VIDEOS.names, axis=1)
+    if others := {record.video_id: record.other_captions for record in records if record.other_captions}:
+        videos["other_captions"] = [others.get(video_id, "") for video_id in videos["video_id"]]
     remarks = {str(record.split): record.remark for record in records if record.remark}
-    return Manifest(videos.set_axis(VIDEOS.names, axis=1), table, +findings, remarks, records[0].drawn, events)
+    return Manifest(videos, table, +findings, remarks, records[0].drawn, events)
 
 
 def _refuse_leaks(records: list[Record]) -> None:

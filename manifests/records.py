@@ -30,6 +30,7 @@ class Record:
     type: str | None = None
     false_text: str | None = None  # a caption that a model should like less
     saliency: list[list[int]] | None = None  # for each 2 s that was rated: its number, then the annotators' ratings
+    other_captions: str | None = None  # of its video, by other annotators: JSON rows of start, end and text
     event: Event | None = None
     file: str = ""  # that it was read from
     frame_rate: float | None = None  # as annotated, while its times may yet prove to be frame numbers

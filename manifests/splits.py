@@ -32,6 +32,7 @@ def find_files(benchmark: Benchmark, location: Path, split: str) -> list[Path]:
     spoken_for = {name for each in benchmark.splits.values() for name in (*each.files, each.companion)}
     others = [path for path in files if path.name not in spoken_for]
     if location.is_file():  # named outright, it is of the last split that prep makes by default, unless it says
+        others = others or [path for path in files if path.name == source.companion]
         return [path for path in others if (split_in_name(path) or default_splits(benchmark)[-1]) == split]
     return _at_most_one([path for path in others if split_in_name(path) == split and path.suffix != ".json"], split)
 

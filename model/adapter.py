@@ -61,6 +61,11 @@ class Adapter:
     def epoch(self) -> int | None:
         return self.origin.get("epoch")
 
+    @property
+    def reads_whole_videos(self) -> bool:
+        """A method that works on clips knows how many frames they have."""
+        return bool(self.spec.method) and self.spec.frames is None
+
     def fingerprint(self) -> str:
         return digest(*(part for name, x in sorted(self.tensors.items()) for part in (name, x.tobytes())))
 
@@ -71,6 +76,11 @@ class Adapter:
     def build(self) -> "VideoCLIP":
         from .clip import VideoCLIP
 
+        if self.reads_whole_videos:
+            raise UserError(
+                f"{self.origin['recipe']} works on cached features, and encodes no videos or text itself. Build a "
+                "cache with the model that it was trained on, and give that as --features beside --run."
+            )
         model = VideoCLIP(self.spec, tensors := self.plain_tensors())
         self.refuse_other_weights(model.weights)
         model.load(tensors)

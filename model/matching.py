@@ -23,6 +23,13 @@ class Stored:
     tokens: Tensor | None = None  # [C,D] a contextualizer's video tokens
     bank: Tensor | None = None  # [B,D] sentences, if scores are to be corrected for hubness
     hubs: dict[str, Tensor] = field(default_factory=dict)  # by kind, [C,N,1]
+    more: dict[str, Tensor] = field(default_factory=dict)  # [C,...] that a method keeps beside the frames
+    _known: dict[Callable, Tensor] = field(default_factory=dict)
+
+    def once(self, work: Callable[["Stored"], Tensor]) -> Tensor:
+        if work not in self._known:
+            self._known[work] = work(self)
+        return self._known[work]
 
     @cached_property
     def gram(self) -> Tensor:
@@ -43,18 +50,19 @@ class Stored:
             for length in np.unique(self.lengths).tolist():
                 alike = np.flatnonzero(self.lengths == length)
                 yield from (
-                    (alike[at : at + size], self._part(alike[at : at + size], length))
+                    (alike[at : at + size], self.part(alike[at : at + size], length))
                     for at in range(0, len(alike), size)
                 )
         elif clips <= size:
             yield slice(None), self
         else:
-            yield from ((slice(at, at + size), self._part(slice(at, at + size), most)) for at in range(0, clips, size))
+            yield from ((slice(at, at + size), self.part(slice(at, at + size), most)) for at in range(0, clips, size))
 
-    def _part(self, rows: np.ndarray | slice, length: int) -> "Stored":
+    def part(self, rows: np.ndarray | slice, length: int) -> "Stored":
         tokens = None if self.tokens is None else self.tokens[rows]
         hubs = {kind: each[rows] for kind, each in self.hubs.items() if length == self.frames.shape[1]}
-        return Stored(self.frames[rows, :length], None, tokens, self.bank, hubs)
+        more = {name: each[rows] for name, each in self.more.items()}
+        return Stored(self.frames[rows, :length], None, tokens, self.bank, hubs, more)
 
 
 class Match:

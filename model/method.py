@@ -42,6 +42,9 @@ class Method(nn.Module):
     def loss(self, batch: Embedded) -> Tensor:
         return ita_loss(batch)
 
+    def scorer(self) -> Scorer:
+        return MethodScorer(self)
+
     @classmethod
     def overrides(cls, name: str) -> bool:
         return getattr(cls, name) is not getattr(Method, name)

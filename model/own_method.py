@@ -12,24 +12,33 @@ from ..common.errors import UserError
 from ..common.settings import checked
 from ..common.user_code import import_class, imported_subclasses
 from .code_fingerprint import class_fingerprint
-from .method import Method, MethodScorer
+from .method import Method
+from .ms_sl import MSSL
 from .scorers import Scorer, built_in_scorer
 from .spec import MethodSpec, ModelSpec, Scoring
 from .tensors import Tensors
 
 PREFIX = "method."  # before the names of its tensors
 
-code_of = cache(class_fingerprint)
+BUILT_IN = {"prvr.MSSL": MSSL}  # by a name that no user's class can have
+
+
+@cache
+def code_of(kind: type) -> str:
+    return "" if kind in BUILT_IN.values() else class_fingerprint(kind)
 
 
 def describe_method(kind: type[Method], settings: Any, width: int, text_width: int | None = None) -> MethodSpec:
     file = Path(inspect.getmodule(kind).__dict__.get("__file__") or "FILE.py").name
     values = TypeAdapter(kind.Settings).dump_python(settings, mode="json")
-    return MethodSpec(kind.__name__, file, code_of(kind), values, width, None if text_width == width else text_width)
+    name = next((name for name, each in BUILT_IN.items() if each is kind), kind.__name__)
+    return MethodSpec(name, file, code_of(kind), values, width, None if text_width == width else text_width)
 
 
 def find_method(spec: MethodSpec) -> type[Method]:
     """The class of that name, with the same code if there are several."""
+    if spec.name in BUILT_IN:
+        return BUILT_IN[spec.name]
     if not imported_subclasses(Method, spec.name):
         import_class(spec.name)  # if it is installed
     if not (found := imported_subclasses(Method, spec.name)):
@@ -72,4 +81,4 @@ def scorer_for(scoring: Scoring, method: Method | None) -> Scorer:
         return built_in_scorer(scoring)
     if method is None or not method.overrides("score"):
         raise UserError("This model has no score of its own. Choose another pooling.")
-    return MethodScorer(method)
+    return method.scorer()

@@ -73,6 +73,10 @@ class Runtime:
         """Copy to the device without waiting for the work that it has queued."""
         return torch.from_numpy(array).to(self.device, non_blocking=True)
 
+    def autocast(self) -> torch.autocast:
+        """For a model that is trained whole, and so stays in fp32."""
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+
     def loss_scaler(self) -> torch.GradScaler:
         return torch.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cache
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -21,6 +22,10 @@ class Scorer:
     def curves(self, match: Match) -> Tensor:
         """[C,T,Q]: what grounding, moments and timelines rank frames by."""
         return match.frame_scores
+
+    def windows(self, match: Match) -> tuple[np.ndarray, Tensor] | None:
+        """If it has moments of its own: their first frames and those after their last [W,2], and scores [C,W,Q]."""
+        return None
 
 
 class BestFrame(Scorer):

@@ -6,12 +6,14 @@ from ..common.errors import UserError
 from ..common.user_code import import_class, imported_subclasses
 from ..model.method import Method
 from .recipe import Recipe
+from .recipes.captions import Captions
 from .recipes.features import OnFeatures
 from .recipes.ita import ITA
+from .recipes.ms_sl import MSSLRecipe
 from .recipes.situations import Situations
 from .recipes.srl import SRLCLIP
 
-BUILT_IN: dict[str, type[Recipe]] = {recipe.name: recipe for recipe in (ITA, SRLCLIP, Situations)}
+BUILT_IN: dict[str, type[Recipe]] = {recipe.name: recipe for recipe in (ITA, SRLCLIP, Situations, MSSLRecipe, Captions)}
 CARRIERS: list[type[Recipe]] = [ITA, OnFeatures]  # of a user's method
 
 

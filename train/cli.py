@@ -24,7 +24,7 @@ def train(
     name: Annotated[str | None, Option(help="What tables call the run, and without --out its folder.")] = None,
     recipe: Annotated[
         str | None,
-        Option(help="ita, srl-clip, situations, or your own as FILE.py:CLASS. [default: what suits the data]"),
+        Option(help="ita, srl-clip, ms-sl, situations, captions or FILE.py:CLASS. [default: what suits the data]"),
     ] = None,
     init: Annotated[str | None, Option(metavar="RUN", help="Start from this run.")] = None,
     cache: Annotated[Path | None, Option(help="Features to train on, in place of shards.")] = None,

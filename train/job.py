@@ -69,7 +69,7 @@ def train(
 
 def train_situations(cache: CacheOrPath, val_cache: CacheOrPath, out: Place | None = None, **settings: Any) -> Path:
     """Train or continue a situation head (runs/NAME-situations) on the events of two caches of one model."""
-    return train(None, out, cache=cache, val_cache=val_cache, **settings)
+    return train(None, out, cache=cache, val_cache=val_cache, recipe="situations", **settings)
 
 
 def plan_for(data: Data, settings: Json, loss: Loss | None = None, out: Place | None = None) -> Planned:
@@ -98,8 +98,8 @@ def _inherited(base: Adapter, recipe: type[Recipe], method: type[Method] | None)
     spec = base.spec
     if is_mergeable(spec):
         return {}
-    if spec.method and spec.method.name != (method.__name__ if method else None):
-        raise UserError(f"The run given as --init has a method. Pass --recipe {spec.method.file}:{spec.method.name}.")
+    if spec.method and base.origin["recipe"] != (method.__name__ if method else recipe.name):
+        raise UserError(f"The run given as --init was trained as {base.origin['recipe']}. Name that with --recipe.")
     had = asdict(spec) | ({} if spec.scoring.pooling == "method" else asdict(spec.scoring))
     names = {each.name for part in recipe.parts for each in fields(part)} - NOT_SETTINGS
     names -= set(asdict(spec.scoring)) if method and method.overrides("score") else set()

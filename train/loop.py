@@ -17,29 +17,32 @@ from ..model.tensors import snapshot
 from .curves import Curves
 from .plan import Training
 from .recipe import Recipe
-from .state import State
+from .state import State, out_of_patience
 
 SAVE_EVERY_SECONDS = 120
 CHECK_EVERY_STEPS = 20  # reading the loss makes the CPU wait for the GPU
 ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
 
 
-def rate_factor(step: int, steps: int, warmup: float) -> float:
-    """A linear warm-up, then a cosine to zero. `step` counts from 0, and no step is wasted at rate zero."""
+def rate_factor(step: int, steps: int, warmup: float, decay: str = "cosine") -> float:
+    """A linear warm-up, then a `decay` to zero. `step` counts from 0, and no step is wasted at rate zero."""
     rising = round(warmup * steps)
     if step < rising:
         return (step + 1) / rising
-    return (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
+    done = (step - rising) / (steps - rising)
+    return 1 - done if decay == "linear" else (1 + math.cos(math.pi * done)) / 2
 
 
-def make_optimizer(trained: dict[str, Tensor], training: Training) -> torch.optim.AdamW:
+def make_optimizer(
+    trained: dict[str, Tensor], training: Training, betas: tuple[float, float] = Recipe.betas
+) -> torch.optim.AdamW:
     biases = [p for name, p in trained.items() if name.endswith("bias")]
     others = [p for name, p in trained.items() if not name.endswith("bias")]
     groups = [
         {"params": others, "weight_decay": training.weight_decay},
         {"params": biases, "weight_decay": 0.0},
     ]
-    return torch.optim.AdamW(groups, training.lr, betas=(0.9, 0.98), eps=1e-6, fused=True)
+    return torch.optim.AdamW(groups, training.lr, betas=betas, eps=1e-6, fused=True)
 
 
 class Trainer:
@@ -54,7 +57,7 @@ class Trainer:
             raise UserError(
                 "These settings leave nothing to train. Set lora_rank above 0, or give the method a module."
             )
-        self.optimizer = make_optimizer(self.trained, training)
+        self.optimizer = make_optimizer(self.trained, training, recipe.betas)
         self.scaler = recipe.runtime.loss_scaler()
         self.steps = training.epochs * recipe.steps_an_epoch
         self.unread_losses: list[Tensor] = []
@@ -80,12 +83,17 @@ class Trainer:
                 self.curves.open(self.folder, state.step, recipe.plan.name, recipe.plan.settings)
             self.curves.add("val", state.step, state.history[0] if not state.step else {})
             for epoch in range(len(state.history), self.training.epochs + 1):
+                if out_of_patience(epoch - 1, state.best_epoch, self.training):
+                    say(f"Stopping, as no epoch has beaten epoch {state.best_epoch} in {self.training.patience} tries.")
+                    break
                 self._train_epoch(epoch)
                 self._finish_epoch(epoch)
 
     def step(self, loss: Tensor) -> None:
         for group in self.optimizer.param_groups:
-            group["lr"] = self.training.lr * rate_factor(self.state.step, self.steps, self.training.warmup)
+            group["lr"] = self.training.lr * rate_factor(
+                self.state.step, self.steps, self.training.warmup, self.training.decay
+            )
         self.scaler.scale(loss).backward()
         self.world.sum_gradients(self.trained.values(), self.whole)
         self.scaler.unscale_(self.optimizer)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, fields
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, with_config
 
@@ -20,6 +20,7 @@ Count = Annotated[int, Field(ge=1, le=10**9)]
 
 # The data, --init and a user's code decide these.
 NOT_SETTINGS = {"frames", "event_frames", "scoring", "base", "method", "global_attention_heads"}
+SMALL_VIDEOS = 1000
 NONE = ("none", "None", "null")  # TOML has no word for it
 
 
@@ -31,6 +32,8 @@ class Training:
     lr: Annotated[float, Field(gt=0, le=1e6)] = 2e-4
     seed: Annotated[int, Field(ge=0, lt=2**64)] = 0
     warmup: Annotated[float, Field(ge=0, le=1)] = 0.1  # share of the steps
+    decay: Literal["cosine", "linear"] = "cosine"  # of the rate, to zero
+    patience: Count | None = None  # epochs without a gain, after which it stops
     weight_decay: NonNegativeFloat = 0.01
     max_grad_norm: PositiveFloat = 1.0
     drop_last: bool = False
@@ -51,12 +54,17 @@ class Rules:
         return {"paper": {}}
 
     @classmethod
-    def suggested(cls, videos: int, frames: int, earlier: Json | None) -> Json:
-        """For the user's own data of so many training videos, where they name no preset.
-
-        `earlier` holds the settings of the run that is being continued, if any.
-        """
+    def for_small_collections(cls, videos: int, frames: int) -> Json:
+        """For the user's own data of under SMALL_VIDEOS training videos, where they name no preset."""
         return {}
+
+    @classmethod
+    def suggested(cls, videos: int, frames: int, earlier: Json | None) -> Json:
+        """`earlier` holds the settings of the run that is being continued, if any."""
+        small = cls.for_small_collections(videos, frames)
+        if earlier:
+            return {name: earlier[name] for name in small if name in earlier}
+        return small if videos < SMALL_VIDEOS else {}
 
     @classmethod
     def implied(cls, given: Json) -> Json:

@@ -46,6 +46,7 @@ class Recipe(Rules):
     joint: ClassVar[bool] = False  # whether it takes several datasets
     takes_method: ClassVar[bool] = False  # whether a user's `Method` or loss can go into it
     criterion: ClassVar[str] = "SumR"  # the validation metric to watch
+    betas: ClassVar[tuple[float, float]] = (0.9, 0.98)  # Adam's
     keeps_last: ClassVar[bool] = False  # whether the last epoch is the result, not the best by the criterion
 
     spec: Any  # the dataclass that describes its model

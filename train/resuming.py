@@ -12,7 +12,7 @@ from ..common.console import say
 from ..common.errors import Damaged, UserError, listing
 from ..common.files import claim_folder, exclusive, write_atomic
 from ..common.formats import Json, differences
-from ..model.run_folder import BEST, FORMAT, INFO, RESUME, read_run
+from ..model.run_folder import BEST, FORMAT, INFO, RESUME, read_metrics, read_run
 from .curves import Curves
 from .loop import Trainer
 from .plan import Plan
@@ -50,7 +50,7 @@ def run_in(
         if refusal:
             raise refusal
         if state is None:
-            say(f"Nothing left to do: {folder} has had its {plan.training.epochs} epochs.")
+            say(f"Nothing left to do: {folder} has had its {read_metrics(folder)[-1]['epoch']} epochs.")
             return folder
 
         torch.manual_seed(plan.training.seed)
@@ -85,7 +85,7 @@ def settings_begun_with(folder: Path) -> Json | None:
 def _state_to_continue(folder: Path, plan: Plan, info: Json, follows_data: bool) -> State | None:
     """None if the run is finished."""
     claim_folder(folder, INFO, FORMAT)
-    finished = is_finished(folder, plan.training.epochs)
+    finished = is_finished(folder, plan.training)
     state = State() if finished else State.load(folder)
     if not state.step and not (folder / BEST).exists():
         (folder / RESUME).unlink(missing_ok=True)  # nothing was trained yet, so any settings may take over

@@ -11,6 +11,7 @@ from ..common.formats import Format, Json
 from ..model.migration import unfolded
 from ..model.run_folder import BEST, LAST, METRICS, RESUME, read_metrics
 from ..model.tensors import Tensors, dump_tensors, load_tensors, read_tensors
+from .plan import Training
 
 FORMAT = Format(
     "prvr resume state", 2, remedy="Delete it. A finished run does not need it, and another must start again."
@@ -66,12 +67,18 @@ class State:
         write_atomic(folder / METRICS, "".join(json.dumps(line) + "\n" for line in lines))
 
 
-def is_finished(folder: Path, epochs: int) -> bool:
+def out_of_patience(epochs_done: int, best_epoch: int, training: Training) -> bool:
+    return training.patience is not None and epochs_done - best_epoch >= training.patience
+
+
+def is_finished(folder: Path, training: Training) -> bool:
     """If any of its files is behind or damaged, continuing writes them again."""
     try:
         for name in (BEST, LAST):
             if name == BEST or (folder / name).exists():
                 read_tensors((folder / name).read_bytes(), folder / name)
-        return any(line.get("epoch") == epochs for line in read_metrics(folder))
+        epochs = {line.get("epoch", 0): line.get("best") for line in read_metrics(folder)}
+        done, best = max(epochs, default=0), next((epoch for epoch, is_best in epochs.items() if is_best), 0)
+        return done == training.epochs or out_of_patience(done, best, training)
     except (Damaged, FileNotFoundError):
         return False

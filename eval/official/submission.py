@@ -68,6 +68,7 @@ def _own_moments(gallery: Gallery, count: int) -> np.ndarray:
     found = np.full((len(gallery.queries), count, 3), np.nan)
     for curves in own_curves(gallery):
         spans, peaks = moments_in(curves, count)
-        scores = np.take_along_axis(curves.scores, peaks, 1).astype(float).round(6)
+        # An evaluator may sort by the score, which so must not rise along the list.
+        scores = np.minimum.accumulate(np.take_along_axis(curves.scores, peaks, 1), 1).astype(float).round(6)
         found[curves.rows] = np.dstack([spans.round(3), scores + 0 * spans[..., 0]])
     return found

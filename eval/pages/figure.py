@@ -58,7 +58,7 @@ def figure(caches: Sources, query: str, out: str | Path | None = None, **scoring
         lines.plot(
             curve.times, relative, DASHES[number % len(DASHES)], color=colour, marker=".", markersize=4, label=name
         )
-        bars.barh(-number, curve.found.end - curve.found.start, 0.7, curve.found.start, color=colour)
+        bars.barh(-number, curve.found.end - curve.found.start, 0.7, curve.found.start, color=colour, zorder=2)
     for window in windows[~np.isnan(windows[:, 0])]:
         lines.axvspan(*window, color=MOMENT, alpha=0.16, linewidth=0)
         bars.axvspan(*window, color=MOMENT, alpha=0.16, linewidth=0)

@@ -11,7 +11,7 @@ from ...dataset.folder import Dataset, Split
 from ...dataset.loader import stream
 from ..frames import curves_of
 from ..gallery import Gallery
-from ..spans import Moment, find_moments
+from ..spans import Moment, moments_in
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,8 @@ class Curve:
 
 def curve_of(gallery: Gallery, query: int, video: int) -> Curve:
     (curves,) = curves_of(gallery, np.array([query]), np.array([video]))
-    (found,) = find_moments(curves.scores[0], curves.times, curves.span, 1)
+    spans, peaks = moments_in(curves, 1)
+    found = Moment(float(spans[0, 0, 0]), float(spans[0, 0, 1]), int(peaks[0, 0]))
     return Curve(curves.scores[0], curves.times, curves.span, found)
 
 

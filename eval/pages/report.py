@@ -109,7 +109,7 @@ def _tables(galleries: dict[str, Gallery]) -> list[tables.Table]:
     def beside(title: str, results: list[dict[str, float]], notes: list[str] | None = None) -> tables.Table:
         rows = [[name, *(result[name] for result in results)] for name in results[0]]
         rows = [[*row, f"{round(row[1], 1) - round(row[2], 1):+.1f}"] if len(row) > 2 else row for row in rows]
-        return tables.Table([title, *galleries, *["Difference"] * (len(galleries) > 1)], rows, notes or [])
+        return tables.Table([title, *galleries, *["Diff."] * (len(galleries) > 1)], rows, notes or [])
 
     first, *_ = ranked = list(map(retrieval, galleries.values()))
     names = {name: name + "*" * (name in first["trivial"]) for name in (*HIT_NAMES, "MdR", "MnR")}
@@ -136,8 +136,8 @@ def _moment_figures(gallery: Gallery) -> dict[str, float]:
     return {
         "Best frame is in it, of all videos": frames["corpus"]["R@1"],
         "Best frame is in it, given the video": frames["within_video"]["R@1"],
-        "IoU over 0.5, of all videos": spans["corpus"]["0.5"]["R@1"],
-        "IoU over 0.5, given the video": spans["within_video"]["0.5"]["R@1"],
+        "IoU 0.5 or more, of all videos": spans["corpus"]["0.5"]["R@1"],
+        "IoU 0.5 or more, given the video": spans["within_video"]["0.5"]["R@1"],
         "Mean IoU, given the video": spans["mIoU"],
     }
 

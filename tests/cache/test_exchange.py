@@ -27,7 +27,7 @@ def manifest(lengths, split="val", **options):
             "desc": f"Query {n}, of {v}.",
             "desc_id": 10 * v + n,
             "duration": 2 * length,
-            "ts": [0, 2],
+            "ts": [0, 1],
         }
         | {"split": split if isinstance(split, str) else split[v]}
         for v, length in enumerate(lengths)

@@ -21,7 +21,6 @@ from ..pairs import Pairs
 from ..recipe import Setup
 
 AUTHORS_FRAME_RATE = 3
-SMALL_VIDEOS = 1000
 
 
 @with_config(STRICT)
@@ -58,11 +57,8 @@ class ITA(Adapting):
         }
 
     @classmethod
-    def suggested(cls, videos: int, frames: int, earlier: Json | None) -> Json:
-        small = cls.presets(frames)["small"] | {"epochs": 3, "batch_size": min(48, max(8, videos // 10))}
-        if earlier:
-            return {name: earlier[name] for name in small if name in earlier}
-        return small if videos < SMALL_VIDEOS else {}
+    def for_small_collections(cls, videos: int, frames: int) -> Json:
+        return cls.presets(frames)["small"] | {"epochs": 3, "batch_size": min(48, max(8, videos // 10))}
 
     @classmethod
     def unused(cls, settings: Json) -> Iterator[tuple[set[str], str]]:

@@ -46,7 +46,7 @@ class Situations(Recipe):
 
     @classmethod
     def is_default_for(cls, data: Cache) -> bool:
-        return True
+        return data.events is not None
 
     @staticmethod
     def table(results: dict[str, Json], title: str) -> Table:
@@ -61,8 +61,7 @@ class Situations(Recipe):
             events, verbs, vectors = self.train.run(self.head, clips)
             loss = F.cross_entropy(verbs, self.runtime.send(self.verb_of[events]))
             if captions := [role.text for event in events for role in self.train.told[event][0].roles]:
-                targets = self.head.targets(captions).to(vectors.device)
-                loss = loss + F.cross_entropy(self.head.word_logits(vectors, targets[:, :-1]).mT, targets)
+                loss = loss + self.head.caption_loss(vectors, captions)
             yield loss
 
     def validate(self) -> Json:
