@@ -45,25 +45,28 @@ def write_cache(
         for name in sorted(GROUPS.keys() - {"clips", "tokens"}):
             if (value := getattr(cache, name)) is not None and len(getattr(value, "table", [0])):
                 _write_group(file.create_group(name), value)
-        start, datasets = 0, {}
+        start = 0
         for part in parts:
             for name, array in part.arrays().items():
-                ragged = sparse and name == "embeddings" and part.padding is not None
-                if name not in datasets:
-                    _, frames, width = part.embeddings.shape
-                    layout = (
-                        {"chunks": (1, min(frames, FRAMES_A_CHUNK), width), "fillvalue": width**-0.5} if ragged else {}
-                    )
-                    datasets[name] = file.create_dataset(
-                        f"clips/{name}", (clips, *array.shape[1:]), array.dtype, **layout
-                    )
-                if ragged:
-                    for row, length in enumerate(part.lengths().tolist()):
-                        datasets[name][start + row, :length] = array[row, :length]
+                shape = (clips, *array.shape[1:])
+                if sparse and name == "embeddings" and part.padding is not None:
+                    _write_real_frames(file, shape, start, part)
                 else:
-                    datasets[name][start : start + len(array)] = array
+                    file.require_dataset(f"clips/{name}", shape, array.dtype)[start : start + len(array)] = array
             start += len(part.video)
         assert start == clips
+
+
+def _write_real_frames(file: Any, shape: tuple[int, ...], start: int, part: Clips) -> None:
+    """A chunk that is never written takes no room. Whole chunks go straight to the file, past HDF5's own cache."""
+    size, fill = min(shape[1], FRAMES_A_CHUNK), shape[2] ** -0.5
+    dataset = file.require_dataset("clips/embeddings", shape, np.float16, chunks=(1, size, shape[2]), fillvalue=fill)
+    for row, length in enumerate(part.lengths().tolist()):
+        for first in range(0, length, size):
+            frames = part.embeddings[row, first : min(first + size, length)]
+            if len(frames) < size:
+                frames = np.vstack([frames, np.full((size - len(frames), shape[2]), fill, np.float16)])
+            dataset.id.write_direct_chunk((start + row, first, 0), frames)
 
 
 def _write_tokens(file: Any, tokens: Iterator[np.ndarray]) -> None:

@@ -47,8 +47,23 @@ def import_features(
     """Write one split's cache, and open it. The options are `prvr-cache import`'s."""
     if fps is not None and not 0 < fps < np.inf:
         raise UserError(f"--fps is {fps:g}. Give the rows a second, above zero.")
-    path, dataset = Path(cache), Dataset(shards, manifest_only=True)
-    whole, videos = dataset.split(split), video_store(Path(features))
+    data = Dataset(shards, manifest_only=True).split(split)
+    with exclusive(path := Path(cache)):
+        _import(path, data, video_store(Path(features)), text, name, fps, allow_missing, overwrite)
+    return open_cache(path)
+
+
+def _import(
+    path: Path,
+    whole: Split,
+    videos: Store,
+    text: str | Path | None,
+    name: str | None,
+    fps: float | None,
+    allow_missing: bool,
+    overwrite: bool,
+) -> None:
+    dataset = whole.dataset
     width = videos.video(next(iter(videos.keys))).shape[1] if videos.keys else 0
     texts = text_store(Path(text) if text else None, videos, width)
     data, of_videos, of_queries = _matched(whole, videos, texts, allow_missing)
@@ -72,20 +87,18 @@ def import_features(
         imported=True,
         one_space=one_space,
     )
-    with exclusive(path):
-        if path.exists() and _is_up_to_date(open_cache(path), about, overwrite):
-            say(f"Nothing left to do: {path} has these features.")
-            return open_cache(path)
-        say(f"Importing {len(lengths):,} videos from {videos.path}, and {len(of_queries):,} queries from {texts.path}.")
-        table = _videos(data, lengths, fps or exported.get("fps"))
-        vectors = np.empty((len(of_queries), len(_vector(*first))), np.float32)
-        bank = _bank(dataset, split, videos, texts) if one_space else np.empty((0, 0))
-        result = Cache(adapter, table, Clips.none(), Queries(data.query_table, data.windows, vectors), bank, about)
-        steps = np.full(len(lengths), 1 / fps) if fps else table["duration"].to_numpy() / lengths
-        parts = _clips(videos, of_videos, lengths, steps, frames, width)
-        clips = int(np.ceil(lengths / frames).sum())
-        write_cache(path, result, parts, clips, _tokens(texts, of_queries, vectors), sparse=True)
-    return open_cache(path)
+    if path.exists() and _is_up_to_date(open_cache(path), about, overwrite):
+        say(f"Nothing left to do: {path} has these features.")
+        return
+    say(f"Importing {len(lengths):,} videos from {videos.path}, and {len(of_queries):,} queries from {texts.path}.")
+    table = _videos(data, lengths, fps or exported.get("fps"))
+    vectors = np.empty((len(of_queries), len(_vector(*first))), np.float32)
+    bank = _bank(dataset, whole.name, videos, texts) if one_space else np.empty((0, 0))
+    result = Cache(adapter, table, Clips.none(), Queries(data.query_table, data.windows, vectors), bank, about)
+    steps = np.full(len(lengths), 1 / fps) if fps else table["duration"].to_numpy() / lengths
+    parts = _clips(videos, of_videos, lengths, steps, frames, width)
+    clips = int(np.ceil(lengths / frames).sum())
+    write_cache(path, result, parts, clips, _tokens(texts, of_queries, vectors), sparse=True)
 
 
 def _matched(split: Split, videos: Store, texts: Store, allow_missing: bool) -> tuple[Split, list[str], list[str]]:
@@ -196,7 +209,7 @@ def _normalise(features: np.ndarray, embeddings: torch.Tensor, norms: torch.Tens
     torch.linalg.vector_norm(rows, dim=1, out=norms)
     if not norms.sum().isfinite():
         raise UserError(f"{where} holds numbers that are not finite. Extract it again.")
-    embeddings.copy_(rows.div_(norms[:, None]))
+    embeddings.copy_(rows.mul_(1 / norms[:, None]))
     if not norms.all():
         embeddings[norms == 0] = rows.shape[1] ** -0.5
 

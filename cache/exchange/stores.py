@@ -2,6 +2,7 @@
 
 import ast
 import json
+import math
 import re
 import zipfile
 from collections.abc import Collection, Iterator
@@ -104,19 +105,27 @@ class HDF5(Store):
 
     def length(self, key: str) -> int:
         with _reading(self.path, key):
-            dataset: Any = self.file[key]
-            return dataset.size // dataset.shape[-1]
+            return math.prod(self._open(key).shape[:-1])
 
     def video(self, key: str) -> np.ndarray:
         with _reading(self.path, key):
-            return _rows(self.file[key])
+            return self._read(self._open(key))
 
     def text(self, key: str) -> Text:
         with _reading(self.path, key):
-            rows, attributes = _rows(dataset := self.file[key]), dataset.attrs
-            if POOLED in attributes:
-                return Text(rows, _rows(attributes[POOLED])[0])
+            rows = self._read(dataset := self._open(key))
+            if h5py.h5a.exists(dataset, POOLED.encode()):
+                return Text(rows, _rows(h5py.Dataset(dataset).attrs[POOLED])[0])
             return Text(None, rows[0]) if len(rows) == 1 else Text(rows, None)
+
+    def _open(self, key: str) -> Any:
+        """For many small datasets, h5py's low-level calls are several times as fast as its objects."""
+        return h5py.h5d.open(self.file.id, key.encode())
+
+    @staticmethod
+    def _read(dataset: Any) -> np.ndarray:
+        dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, values := np.empty(dataset.shape, dataset.dtype))
+        return _rows(values)
 
 
 class NpzFolder(Store):
@@ -130,7 +139,7 @@ class NpzFolder(Store):
         with _reading(file := self.by_key[key]), zipfile.ZipFile(file) as npz, npz.open("features.npy") as member:
             short = np.lib.format.read_magic(member) == (1, 0)
             header = (np.lib.format.read_array_header_1_0 if short else np.lib.format.read_array_header_2_0)(member)
-            return int(np.prod(header[0][:-1]))
+            return math.prod(header[0][:-1])
 
     def video(self, key: str) -> np.ndarray:
         with _reading(file := self.by_key[key]), np.load(file) as arrays:
@@ -144,7 +153,7 @@ class NpzFolder(Store):
 
 
 def _rows(array: Any) -> np.ndarray:
-    values = np.asarray(array[()], np.float32)
+    values = np.asarray(array, np.float32)
     if sum(size > 1 for size in values.shape[:-1]) > 1:
         raise ValueError(f"its shape is {values.shape}, and not rows by width")
     return values.reshape(-1, values.shape[-1])

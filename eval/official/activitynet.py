@@ -19,7 +19,7 @@ from ..truth import Truth
 
 IOUS = (0.3, 0.5, 0.7, 0.9)
 MOST_EVENTS = 1000
-NONSENSE = "abc123 xq1 xq2"  # the reference of a prediction that overlaps no event; theirs has three tokens too
+NONSENSE = "abc123!@#"  # the evaluator's reference for a prediction that overlaps no event
 SIGNATURE = '"details": "model-labelled, by prvr"'
 WORD = re.compile(r"[^\W_]+(?=n't\b)|n't\b|'(?:s|re|ve|ll|d|m)\b|[^\W_]+(?:(?:[-/]|(?<=\d)[.,:](?=\d))[^\W_]+)*")
 
@@ -109,9 +109,9 @@ def _video_scores(
     scores = [max((each > iou).any(axis).mean() for each in overlaps) for axis in (0, 1)]
     every, pairs = [event for theirs in references for event in theirs], []
     for event, row in zip(ours, np.hstack(overlaps)):
-        matched = [every[column].sentence for column in np.flatnonzero(row >= iou)]
-        pairs += [(sentence, event.sentence) for sentence in matched or [NONSENSE]]
-    items = [{number: [words(pair[side])] for number, pair in enumerate(pairs)} for side in (0, 1)]
+        matched = [words(every[column].sentence) for column in np.flatnonzero(row >= iou)]
+        pairs += [(sentence, words(event.sentence)) for sentence in matched or [NONSENSE]]
+    items = [{number: [pair[side]] for number, pair in enumerate(pairs)} for side in (0, 1)]
     with contextlib.redirect_stdout(io.StringIO()):  # BLEU prints its counts
         return scores + [value for scorer in scorers.values() for value in np.ravel(scorer.compute_score(*items)[0])]
 

@@ -58,7 +58,7 @@ class ITA(Adapting):
 
     @classmethod
     def for_small_collections(cls, videos: int, frames: int) -> Json:
-        return cls.presets(frames)["small"] | {"epochs": 3, "batch_size": min(48, max(8, videos // 10))}
+        return cls.presets(frames)["small"] | {"epochs": 3, "lr": 5e-4, "batch_size": min(48, max(8, videos // 10))}
 
     @classmethod
     def unused(cls, settings: Json) -> Iterator[tuple[set[str], str]]:
