@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from prvr.cache import build_cache
-from prvr.eval import Gallery
+from prvr.eval import Gallery, captions
 from prvr.eval.bootstrap import interval, resampled_means
 from prvr.eval.metrics import hits
 from prvr.prep import prepare
@@ -59,6 +59,26 @@ def training(inputs: Inputs, reels: Path) -> Iterator[Ranked]:
             yield f"{name}, bank", Gallery(cache, rerank="bank").ranks, cache.queries.video
 
 
+def on_features(inputs: Inputs) -> Iterator[Ranked]:
+    """After `training`, on whose shards and beside whose runs it is."""
+    folder = inputs.folder / f"reels-{PLAIN}"
+    plain, trained = (
+        build_cache(folder / name, shards=folder / "custom", split=split)
+        for name, split in {"plain.h5": "val", "train.h5": "train"}.items()
+    )
+    run = train(out=folder / "ms-sl", recipe="ms-sl", cache=trained, val_cache=plain)
+    for name, cache in {PLAIN: plain, "MS-SL on its features": build_cache(run / "val.h5", run=run)}.items():
+        yield name, Gallery(cache).ranks, cache.queries.video
+
+
+def captioning(inputs: Inputs, reels: Path) -> None:
+    folder = inputs.folder / "reels-captions"
+    shards = prepare("custom", folder, videos=reels / "videos", annotations=reels, jitter=1)
+    caches = [build_cache(folder / f"{split}.h5", shards=shards, split=split) for split in ("train", "val")]
+    run = train(out=folder / "head", recipe="captions", cache=caches[0], val_cache=caches[1])
+    print(f"\n{captions(caches[1], run).tables[0].markdown()}")
+
+
 def show(rows: Iterator[Ranked]) -> None:
     print("\n| Model | R@1 | SumR | R@1 over the first row, 95% | SumR over it |\n|---|---:|---:|---|---|")
     first = None
@@ -82,3 +102,5 @@ if __name__ == "__main__":
     reels = inputs.made("reels", lambda path: subprocess.run([*make, path], check=True))
     show(searching(inputs, reels))
     show(training(inputs, reels))
+    show(on_features(inputs))
+    captioning(inputs, reels)
