@@ -79,7 +79,10 @@ def _summaries(method: WholeVideoMethod, cache: Cache) -> Iterator[Clips]:
         spans = np.array([_frame_edges(clips, own)[each] for own, each in zip(rows, ranges)])
         arrays = norms.cpu().numpy(), (parts / norms[..., None]).half().cpu().numpy()
         whole = np.array(list(map(clips.span, rows)))
-        yield Clips(videos, whole, spans.mean(2), *arrays, detail=detail.half().cpu().numpy(), frame_spans=spans)
+        times = spans.mean(2) + 1e-6 * np.arange(
+            spans.shape[1]
+        )  # equal times would mean a picture that stays on screen
+        yield Clips(videos, whole, times, *arrays, detail=detail.half().cpu().numpy(), frame_spans=spans)
 
 
 def _frame_edges(clips: Clips, rows: slice) -> np.ndarray:
