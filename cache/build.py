@@ -100,7 +100,8 @@ def build_cache(
 
 def _cannot_encode(cache: Cache) -> bool:
     """Such a cache follows the features that it was derived from, and not the shards."""
-    return "features" in cache.adapter.origin and (cache.adapter.reads_whole_videos or cache.data.imported)
+    derived = "features" in cache.adapter.origin and not cache.library
+    return derived and (cache.adapter.reads_whole_videos or cache.data.imported)
 
 
 def _from_features(

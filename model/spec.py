@@ -46,7 +46,7 @@ class Scoring:
 class MethodSpec:
     """A user's method. Its file is named only to tell the user what to pass, and is never opened for that."""
 
-    name: str
+    name: Annotated[str, Field(pattern=r"^[\w.]+$")]  # never FILE.py:CLASS, which would be imported
     file: str
     code: str  # a fingerprint
     settings: dict[str, Any]

@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -36,11 +37,12 @@ class ShardStore:
 
     def places(self) -> dict[Video, tuple[Path, list[Entry]]]:
         """Each packed video's file, and its clips in that."""
-        in_shards = {
-            (split_of(shard), video_id): (self.folder / shard, list(clips))
-            for shard, entries in sorted(self.shards.items())
-            for video_id, clips in groupby(entries, lambda entry: entry.video_id)
-        }
+        in_shards = {}
+        for shard, entries in sorted(self.shards.items()):
+            split, path = split_of(shard), self.folder / shard
+            in_shards |= {
+                (split, name): (path, list(clips)) for name, clips in groupby(entries, attrgetter("video_id"))
+            }
         return in_shards | {video: (self._piece(video), entries) for video, entries in self.pieces.items()}
 
     def homes(self) -> dict[Video, str]:

@@ -1,4 +1,4 @@
-"""`ablate`: one of the experiments of ITA's paper, whose files lie in `ita_ablations`, on one dataset."""
+"""`ablate`: one of the experiment files that come with a recipe, on one dataset."""
 
 import re
 from dataclasses import replace
@@ -14,17 +14,13 @@ from .data import Place, from_shards
 from .experiments import experiment_cells, plan_of, run_cells
 from .grid import Cell
 from .job import plan_for
-from .recipes.ita import ITA
-
-FOLDER = Path(__file__).with_name("ita_ablations")
-NAMES = ("components", "topk", "temperature", "groups", "threshold")
 
 
 def ablation_cells(name: str, shards: Place, out: Place | None, settings: Json) -> list[Cell]:
     """A cell's folder is named by its settings, so ablations share the runs that they have in common."""
     recipe = plan_for(from_shards([shards]), settings).recipe
-    if recipe is not ITA or name not in NAMES:
-        way = f"Choose from: {', '.join(NAMES)}" if recipe is ITA else "Write a file for --experiment"
+    if name not in recipe.ablations:
+        way = f"Choose from: {', '.join(recipe.ablations)}" if recipe.ablations else "Write a file for --experiment"
         raise UserError(f"{recipe.name} has no ablation '{name}'. {way}.")
     home = Path(out or RUNS / f"{Dataset(shards).name}-ablations")
 
@@ -34,7 +30,7 @@ def ablation_cells(name: str, shards: Place, out: Place | None, settings: Json) 
         slug = re.sub(r"[^\w.]+", "-", "-".join(words)).strip("-").lower()
         return replace(cell, folder=home / f"{slug}-seed{plan.training.seed}-{digest(plan.changes)[:6]}")
 
-    return list(map(named_by_settings, experiment_cells(FOLDER / f"{name}.toml", home, [shards], settings)))
+    return list(map(named_by_settings, experiment_cells(recipe.ablations[name], home, [shards], settings)))
 
 
 def ablate(

@@ -67,11 +67,6 @@ def train(
         return run_in(folder, plan, about, lambda: recipe(setup), world, curves, follows_data=out is None)
 
 
-def train_situations(cache: CacheOrPath, val_cache: CacheOrPath, out: Place | None = None, **settings: Any) -> Path:
-    """Train or continue a situation head (runs/NAME-situations) on the events of two caches of one model."""
-    return train(None, out, cache=cache, val_cache=val_cache, recipe="situations", **settings)
-
-
 def plan_for(data: Data, settings: Json, loss: Loss | None = None, out: Place | None = None) -> Planned:
     given, extras, base = dict(settings), {"loss": name_loss(loss)} if loss else {}, None
     recipe, method = choose_recipe(given.pop("recipe", None), data.sources[0], data.on_caches)

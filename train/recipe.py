@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
@@ -48,6 +49,8 @@ class Recipe(Rules):
     criterion: ClassVar[str] = "SumR"  # the validation metric to watch
     betas: ClassVar[tuple[float, float]] = (0.9, 0.98)  # Adam's
     keeps_last: ClassVar[bool] = False  # whether the last epoch is the result, not the best by the criterion
+
+    ablations: ClassVar[dict[str, Path]] = {}  # the experiment files that --ablate names
 
     spec: Any  # the dataclass that describes its model
     steps_an_epoch: int

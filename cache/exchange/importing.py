@@ -69,14 +69,14 @@ def _import(
     data, of_videos, of_queries = _matched(whole, videos, texts, allow_missing)
     exported, first = exported_about(home_of(videos)), texts.text(of_queries[0])
     name = name or exported.get("model") or f"{videos.path.stem} with {texts.path.stem}"
-    scoring = checked(Scoring, exported.get("scoring", {"top_k": 1}))
+    fps, scoring = fps or exported.get("fps"), checked(Scoring, exported.get("scoring", {"top_k": 1}))
     adapter = Adapter(replace(plain_clip(f"{IMPORTED}{name}"), scoring=scoring))
 
     lengths = np.array([videos.length(key) for key in of_videos])
     frames = exported.get("frames") or _frames_a_clip(dataset, videos)
     stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in videos.files() + texts.files()]
     prints = {"model": model_fingerprint(adapter), "text": whole.fingerprints()["text"]}
-    prints |= dict.fromkeys(["frames", "clips"], digest(stamps, of_videos, of_queries, fps or exported.get("fps")))
+    prints |= dict.fromkeys(["frames", "clips"], digest(stamps, of_videos, of_queries, fps))
     one_space = first.pooled is not None and len(first.pooled) == width
     about = SplitAbout(
         **_described(whole, data),
@@ -84,6 +84,7 @@ def _import(
         pooling=dataset.benchmark.pooling,
         shards=link(dataset.folder, through_link(path).parent),
         fingerprints=prints,
+        fps=fps,
         imported=True,
         one_space=one_space,
     )
@@ -91,7 +92,7 @@ def _import(
         say(f"Nothing left to do: {path} has these features.")
         return
     say(f"Importing {len(lengths):,} videos from {videos.path}, and {len(of_queries):,} queries from {texts.path}.")
-    table = _videos(data, lengths, fps or exported.get("fps"))
+    table = _videos(data, lengths, fps)
     vectors = np.empty((len(of_queries), len(_vector(*first))), np.float32)
     bank = _bank(dataset, whole.name, videos, texts) if one_space else np.empty((0, 0))
     result = Cache(adapter, table, Clips.none(), Queries(data.query_table, data.windows, vectors), bank, about)

@@ -38,15 +38,20 @@ def export_tree(sources: CacheOrPath | Sequence[CacheOrPath], out: str | Path, f
     about = {"model": describe_model(first), "dataset": first.data.dataset, "frames": frames, "fps": first.data.fps}
     if first.scoring.pooling in ("affinity", "mean", "windows"):
         about["scoring"] = asdict(first.scoring)
+    about["splits"] = sorted(each.data.split for each in caches)
     with exclusive(out):
+        if lost := set(_about_in(out).get("splits", [])) - set(about["splits"]):
+            raise UserError(
+                f"{out} holds a {min(lost)} split too. Export all splits together, or choose another --out."
+            )
         claim_export(out, about, f"{first.about.fingerprints.get('model')}, {frames} frames, {form}", overwrite=False)
         total = sum(len(each.videos) + len(each.queries.table) for each in caches)
         with scratch_folder(out / ".partial") as scratch:
             with progress("Exporting", total) as advance:
                 advice = WRITERS[form](caches, scratch, advance)
-            for new in scratch.iterdir():
-                shutil.rmtree(out / new.name, ignore_errors=True)
-                new.replace(out / new.name)
+            for new in sorted(scratch.rglob("*")):  # one by one, as those code bases keep their results in the tree
+                place = out / new.relative_to(scratch)
+                place.mkdir(exist_ok=True) if new.is_dir() else new.replace(place)
     say(advice.replace("{out}", str(out)))
     return out
 
@@ -66,8 +71,12 @@ def every_split(cache: Cache, **options: Any) -> list[Cache]:
 
 def exported_about(home: Path) -> Json:
     """What an export of ours says of itself, if these features are from one."""
-    path = next((folder / INFO for folder in (home, home.parent) if (folder / INFO).is_file()), None)
-    return FORMAT.loads(path.read_bytes(), path) if path and FORMAT.begins(path.read_bytes()) else {}
+    return _about_in(home) or _about_in(home.parent)
+
+
+def _about_in(folder: Path) -> Json:
+    path = folder / INFO
+    return FORMAT.loads(path.read_bytes(), path) if path.is_file() and FORMAT.begins(path.read_bytes()) else {}
 
 
 def _write_ms_sl(caches: list[Cache], root: Path, advance: Advance) -> str:

@@ -108,9 +108,10 @@ class StockTextTower(StockTower, TextTower):
             return self.clip.encode_text(torch.tensor(queries, device=self.clip.logit_scale.device)).float()
 
     def token_states(self, queries: Sequence[Sequence[int]]) -> list[Tensor]:
-        """open_clip's text towers have no one call for these, but each has a `transformer`."""
+        """open_clip's text towers have no one call for these, but each has a `transformer` or its blocks."""
         text, outputs = getattr(self.clip, "text", self.clip), []
-        with text.transformer.register_forward_hook(lambda module, inputs, output: outputs.append(output)):
+        last = text.transformer if hasattr(text, "transformer") else text.resblocks[-1]
+        with last.register_forward_hook(lambda module, inputs, output: outputs.append(output)):
             self(queries)
         states = getattr(outputs[0], "last_hidden_state", outputs[0]).float()
         return list(getattr(text, "ln_final", nn.Identity())(states))

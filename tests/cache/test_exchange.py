@@ -2,6 +2,7 @@
 
 import ast
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -15,6 +16,8 @@ from prvr import UserError
 from prvr.cache import build_cache, export_tree, import_features, open_cache
 from prvr.dataset import Dataset
 from prvr.eval import Gallery, moments, retrieval, transitions
+from prvr.model import load_adapter
+from prvr.model.spec import MethodSpec
 from prvr.prep import prepare
 from prvr.train import Method, train
 
@@ -197,7 +200,10 @@ def test_export_then_import_gives_the_same_ranks(form, trained, run, shards, bac
         assert command(f"prvr-cache import --features tree --shards {shards} --split {split} --cache {split}.h5") == 0
         assert Gallery(f"{split}.h5").ranks.tolist() == Gallery(ours).ranks.tolist()
     assert Gallery("val.h5", rerank="bank").ranks.tolist() == Gallery("feats.h5", rerank="bank").ranks.tolist()
-    assert command(f"prvr-cache export --format {form} --out tree") == 0
+    theirs = next(path for path in Path("tree").iterdir() if path.is_dir()) / "results.txt"
+    theirs.write_text("trained for a week")
+    assert command(f"prvr-cache export --format {form} --out tree") == 0 and theirs.exists()
+    assert "train split too" in command(f"prvr-cache export --format {form} --out tree --split val")
     assert "another export" in command("prvr-cache export --out tree --format npy")
 
 
@@ -251,6 +257,14 @@ def test_moment_detr_would_load_the_tree(at_a_fixed_rate, capsys):
         text = np.load(f"tree/clip_text_features/qid{meta['qid']}.npz")
         assert text["last_hidden_state"].ndim == 2 and text["pooler_output"].shape == (32,)
         assert (meta["relevant_windows"], meta["relevant_clip_ids"], len(meta["saliency_scores"])) == ([[0, 1]], [0], 1)
+
+
+def test_an_adapter_cannot_name_a_file_to_import(run, shards):
+    Path("trap.py").write_text("open('sprung', 'w')")
+    adapter = load_adapter(run)
+    spec = replace(adapter.spec, method=MethodSpec("trap.py:Trap", "trap.py", "", {}, 32))
+    Path("a.safetensors").write_bytes(replace(adapter, spec=spec).dumps())
+    assert command(f"prvr-cache build --run a.safetensors --shards {shards}") and not Path("sprung").exists()
 
 
 def test_a_shared_adapter_loads_from_the_hub_and_has_a_card(run, shards, monkeypatch, capsys):

@@ -4,7 +4,7 @@ import pytest
 import torch
 from peft import PeftModel
 from PIL import Image
-from support import command, moving_picture
+from support import command, moving_picture, start_beaten
 
 from prvr.model import load_adapter, pick_runtime
 from prvr.train import train
@@ -16,7 +16,7 @@ LORA_ALONE = {"groups": [], "frame_embedding": False, "global_attention": False,
 @pytest.mark.parametrize("layers", [["qkv"], ["out", "up", "down"], ["q", "v", "down"]])
 @torch.no_grad()
 def test_our_lora_equals_pefts_own_forward_and_merge(shards, backbone, layers):
-    with torch.enable_grad():
+    with torch.enable_grad(), start_beaten():
         run = train(shards, "run", backbone=backbone, lora_layers=layers, **LORA_ALONE)
     assert command("prvr-cache export --run run --format peft") == 0
     stock, _, transform = open_clip.create_model_and_transforms(backbone)

@@ -18,8 +18,8 @@ from prvr.model.flops import clip_gflops
 from prvr.model.run_folder import read_metrics
 from prvr.prep import Dataset, prepare
 from prvr.train import train
-from prvr.train.ablations import NAMES, ablation_cells
-from prvr.train.recipes.ita import as_the_authors_draw
+from prvr.train.ablations import ablation_cells
+from prvr.train.recipes.ita import ITA, as_the_authors_draw
 
 
 def test_options_win_over_the_file_and_the_file_over_its_preset(shards, backbone):
@@ -60,7 +60,7 @@ def test_an_ablation_runs_as_a_job_array_and_ends_with_its_table(shards, backbon
 
 
 def test_ablations_share_their_default_cell_and_no_other(shards, backbone):
-    cells = [cell for name in NAMES for cell in ablation_cells(name, shards, None, {"backbone": backbone})]
+    cells = [cell for name in ITA.ablations for cell in ablation_cells(name, shards, None, {"backbone": backbone})]
     assert len({cell.folder for cell in cells}) == len(cells) - 5  # four defaults again, and k = 1 twice
 
 

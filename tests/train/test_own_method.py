@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import BIN, ROOT, command, contents, result_of, slow_ranks, unit
+from support import BIN, ROOT, command, contents, result_of, slow_ranks, start_beaten, unit
 
 from prvr import UserError
 from prvr.cache import build_cache, open_cache
@@ -72,7 +72,8 @@ def test_the_docs_show_the_example_and_it_is_short():
 
 
 def test_every_analysis_uses_the_methods_score(shards, backbone, capsys):
-    run = train(shards, recipe=f"{EXAMPLE}:Neighbours", backbone=backbone, epochs=2, sharpness=3)
+    with start_beaten():
+        run = train(shards, recipe=f"{EXAMPLE}:Neighbours", backbone=backbone, epochs=2, sharpness=3)
     cache = build_cache(run=run)
     assert (
         load_adapter(run).tensors["method.mix.weight"].any() and load_adapter(run).origin["changes"]["sharpness"] == 3

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import command, contents
+from support import command, contents, start_beaten
 
 from prvr import UserError
 from prvr.model import load_adapter, pick_runtime
@@ -58,7 +58,8 @@ def test_two_steps_move_every_adapter_tensor_and_no_other(shards, backbone):
 
 
 def test_it_learns_and_keeps_the_best_and_the_last(shards, quick):
-    folder = train(shards, **quick | {"epochs": 12, "batch_size": 48})
+    with start_beaten():
+        folder = train(shards, **quick | {"epochs": 12, "batch_size": 48})
     plain, *epochs = read_metrics(folder)
     assert folder == Path("runs/custom") and plain["model"] == "plain CLIP"
     assert epochs[-1]["loss"] < 0.8 * epochs[1]["loss"]

@@ -28,7 +28,7 @@ from ..recipe import Recipe, Setup
 SPAN, CONFIDENCE, CAPTION, COUNT = 4.0, 2.0, 2.0, 0.5  # the losses' weights; the first two also in matching
 WARPS, MOST_WARP = 4, 2.0  # stretches of a video, each played up to so many times faster or slower
 SMALL_STEPS, VIDEOS_FOR_THE_CENTRE = 1200, 256
-Events = dict[tuple[float, float], list[str]]  # a video's spans as shares of it, each with all that was said of it
+Events = dict[tuple[float, ...], list[str]]  # a video's spans as shares of it, each with all that was said of it
 
 
 class Captions(Recipe):
@@ -76,7 +76,7 @@ class Captions(Recipe):
     def losses(self, epoch: int, skip: int) -> Iterator[Tensor]:
         self.head.train()
         for videos in self._batches(epoch)[skip:]:
-            frames, events = zip(*map(_warped, resampled(self.train, videos), map(self.events.get, videos)))
+            frames, events = zip(*map(_warped, resampled(self.train, videos), (self.events[video] for video in videos)))
             spans = [self.runtime.send(np.array(list(each), np.float32)) for each in events]
             content, guesses = self.head(torch.stack(frames).to(self.runtime.device))
             matchings = [self._matched(guess, spans) for guess in guesses]

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
+from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import with_config
@@ -32,6 +33,10 @@ class ITASettings:
 class ITA(Adapting):
     name, takes_method = "ita", True
     parts = (*Adapting.parts, ITASettings)
+    ablations: ClassVar[dict[str, Path]] = {
+        name: Path(__file__).parent.with_name("ita_ablations") / f"{name}.toml"
+        for name in ("components", "topk", "temperature", "groups", "threshold")
+    }
 
     def __init__(self, setup: Setup) -> None:
         self.train: Split = setup.trains[0]
