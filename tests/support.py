@@ -99,7 +99,9 @@ def write_events(folder):
     """Seven training and three val videos, with an event every half second."""
     rows = []
     for number, events in enumerate([5, 7, 1, 3, 5, 2, 5, 5, 7, 2]):
-        write_video(folder / "videos" / f"e{number}.mp4", seed=number)
+        video = write_video(folder / "videos" / f"e{number}.mp4", seed=number)
+        # `write_raw` draws the same pictures, and the encoder now and then gives them the same bytes.
+        video.write_bytes(video.read_bytes() + b"\0\0\0\x0afreeev")
         for event in range(events):
             verb = list(VERBS)[(number + event // 2) % 6]
             row = {"video": f"e{number}", "start": event / 2, "end": event / 2 + 0.5, "verb": verb}
