@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo demo-srl test lint bench
+.PHONY: install demo demo-srl test lint bench gpu-check
 
 install: $(INSTALLED)
 
@@ -34,3 +34,9 @@ lint: install
 bench: install
 	$(if $(filter packing,$(or $(STAGES),packing)),$(BIN)/pip install --quiet --editable ".[bench]")
 	$(BIN)/python -m benchmarks $(STAGES) $(if $(DATA),--data $(DATA))
+
+# Offline, on random weights.
+gpu-check: install
+	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch finds no CUDA device here.')"
+	$(BIN)/pytest -q -m "gpu and not weights"
+	$(BIN)/python -m benchmarks ita_step srl_step ms_sl scoring

@@ -18,7 +18,6 @@ STAGES = [
     "ms_sl",
     "scoring",
     "importing",
-    "importing",
     "searching",
     "scaling",
     "growth",

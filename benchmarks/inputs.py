@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
+import av
+import av.filter
 import numpy as np
 import pandas as pd
 
@@ -46,6 +48,21 @@ class Inputs:
         part = self.made(f"{height}p-gop{gop}.mp4", lambda path: ffmpeg(*source, *options, path))
         looped = ["-stream_loop", seconds // SOURCE_SECONDS - 1, "-i", part, "-c", "copy"]
         return self.made(f"{height}p-gop{gop}-{seconds}s.mp4", lambda path: ffmpeg(*looped, path))
+
+    def stand_in(self, number: int = 0) -> Path:
+        """150 s at one frame a second, for shards. It needs no ffmpeg program, which GPU machines often lack."""
+
+        def make(path: Path) -> None:
+            graph = av.filter.Graph()
+            filters = [("testsrc2", "s=854x480:r=1:d=150"), ("noise", f"alls=12:allf=t:all_seed={number}")]
+            graph.link_nodes(*(graph.add(*each) for each in filters), graph.add("buffersink")).configure()
+            with av.open(path, "w") as container:
+                stream = container.add_stream("libx264", 1, {"preset": "veryfast"}, width=854, height=480)
+                for _ in range(150):
+                    container.mux(stream.encode(graph.vpull()))
+                container.mux(stream.encode())
+
+        return self.made(f"stand-in-{number}.mp4", make)
 
     def frame_folder(self) -> Path:
         """As TVR's: 76 s of 640 x 360 JPEGs at 3 fps."""
@@ -96,7 +113,7 @@ class Inputs:
         from prvr.common import workers
         from prvr.prep import pack, prepare
 
-        video, texts = self.video(480, 150, 250), iter(self.queries(5 * (train + val)))
+        video, texts = self.stand_in(), iter(self.queries(5 * (train + val)))
 
         def repeat_one(work: Callable, jobs: list[pack.Job], count: int) -> object:
             sample = cache(partial(pack.sample_clips, video))

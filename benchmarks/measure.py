@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 BIN = Path(sys.executable).parent
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 @dataclass(frozen=True)

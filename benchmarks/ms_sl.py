@@ -22,7 +22,7 @@ from prvr.model.tensors import snapshot
 from prvr.train.recipes.ms_sl import loss_terms
 
 from .inputs import Inputs
-from .measure import Row, command, timed
+from .measure import DEVICE, Row, command, timed
 from .scoring import QUERIES, VIDEOS, write_random_cache
 
 BATCH, QUERIES_A_VIDEO, FEATURES, TEXT_FEATURES, FRAMES = 128, 5, 3072, 768, 128
@@ -30,11 +30,12 @@ SETTINGS = MSSL.Settings()
 
 
 def run(inputs: Inputs) -> Iterator[Row]:
-    for device in ["cpu", "cuda"][: 1 + torch.cuda.is_available()]:
-        torch.manual_seed(0)
-        model = MSSL(SETTINGS, FEATURES, 1, TEXT_FEATURES).to(device)
-        yield _step(model, device)
-        yield _scoring(model, device)
+    torch.manual_seed(0)
+    model = MSSL(SETTINGS, FEATURES, 1, TEXT_FEATURES).to(DEVICE)
+    yield _step(model, DEVICE)
+    yield _scoring(model, DEVICE)
+    if DEVICE != "cpu":  # the commands' rows are about a laptop's memory
+        return
     for times in (1, 3):
         cache = inputs.made(f"ms-sl-x{times}.h5", lambda path, times=times: _write_cache(path, times * VIDEOS))
         seconds, memory = command("prvr-eval", "retrieval", "--cache", cache, "--device", "cpu")
@@ -83,9 +84,10 @@ def _scoring(model: MSSL, device: str) -> Row:
     )
     frames, real = _padded([torch.randn(length, SETTINGS.width, device=device) for length in _lengths(VIDEOS)])
     stored = Stored(F.normalize(bins, dim=2), more={"norms": bins.norm(dim=2), "detail": frames})
-    ours = timed(lambda: clip_scores(queries, stored, [model.scorer()]))
-    windows, some = _windows(bins), queries if device == "cuda" else queries[:100]  # a batch of theirs is 50 queries
-    theirs = timed(lambda: [_their_scores(model, each, windows, frames, real) for each in some.split(50)])
+    warm_ups = int(device == "cuda")
+    ours = timed(lambda: clip_scores(queries, stored, [model.scorer()]), warm_ups=warm_ups)
+    windows, some = _windows(bins), queries[: 1000 if device == "cuda" else 100]  # a batch of theirs is 50 queries
+    theirs = timed(lambda: [_their_scores(model, each, windows, frames, real) for each in some.split(50)], 1, warm_ups)
     return Row(
         f"MS-SL's scores, {QUERIES:,} x {VIDEOS:,}, {device}", ours, "the authors' way", theirs * QUERIES / len(some)
     )

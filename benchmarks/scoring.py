@@ -15,14 +15,15 @@ from prvr.model import Adapter, ModelSpec, affinity_scores
 
 from .authors_way import gathered_scores
 from .inputs import Inputs
-from .measure import Row, command, timed
+from .measure import DEVICE, Row, command, timed
 
 QUERIES, VIDEOS, FRAMES, WIDTH = 10_895, 2_179, 32, 512
 
 
 def run(inputs: Inputs) -> Iterator[Row]:
-    for device in ["cpu", "cuda"][: 1 + torch.cuda.is_available()]:
-        yield _scores(device)
+    yield _scores(DEVICE)
+    if DEVICE != "cpu":  # the commands' rows are about a laptop's memory
+        return
     for times in (1, 10):
         cache = inputs.made(f"tvr-x{times}.h5", lambda path, times=times: write_random_cache(path, times * VIDEOS))
         for analysis in ("retrieval", "grounding"):

@@ -112,7 +112,7 @@ def _write_events(inputs: Inputs, path: Path) -> None:
     words = ["man", "woman", "in", "a", "black", "blue", "shirt", "with", "short", "hair", "car", "room"]
     verbs = ["walk", "talk", "look", "drive", "jump", "throw", "catch", "open", "read", "kick", "push", "pull"]
     for video in range(BATCH + 1):
-        (raw / f"{video}.mp4").symlink_to(inputs.video(480, 150, 250 if video < BATCH else 30))
+        (raw / f"{video}.mp4").symlink_to(inputs.stand_in(video // BATCH))
         for start in range(0, 10, 2):
             verb = str(random.choice(verbs))
             roles = {name: " ".join(random.choice(words, 5)) for name in (f"{verb}er", "target", "manner", "scene")}

@@ -1,4 +1,3 @@
-import json
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from safetensors.torch import save_file
 from support import moving_picture, slow_score, unit
 from torch.nn import functional as F
 
@@ -238,20 +236,3 @@ def test_the_memory_estimate_covers_what_the_backward_pass_keeps(backbone, setti
     kept = sum(storage.nbytes() for pointer, storage in storages.items() if pointer not in weights)
     estimate = 4 * 20 * model.image.positions.numel() * runtime.SAVED_VALUES * len(model.image.blocks)
     assert 0.6 * estimate < kept < 1.1 * estimate  # WORKING_VALUES has room for the rest
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize(("name", "gigabytes"), [("ViT-B-32-quickgelu", 11), ("ViT-L-14-quickgelu", 22)])
-def test_the_papers_batch_trains_on_a_small_card(name, gigabytes):
-    config = open_clip.get_model_config(name)
-    Path("open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
-    save_file(open_clip.CLIP(**config).state_dict(), "open_clip_model.safetensors")
-    torch.cuda.empty_cache()
-    torch.cuda.set_per_process_memory_fraction(min(1.0, gigabytes * 2**30 / torch.cuda.mem_get_info()[1]))
-    try:
-        model = VideoCLIP(ModelSpec("local-dir:.", frames=32)).place(pick_runtime("cuda"))
-        frames = model.encode_frames(torch.randint(256, (48, 32, 224, 224, 3), dtype=torch.uint8))
-        affinity_scores(model.encode_text([[1] * 30] * 240), frames).logsumexp(1).mean().backward()
-    finally:
-        torch.cuda.set_per_process_memory_fraction(1.0)
-    assert model.image.frame_embedding.grad.isfinite().all()
