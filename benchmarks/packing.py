@@ -120,7 +120,7 @@ def _input(video: Path) -> list[object]:
 
 def _shrunk(video: Path) -> tuple[int, int]:
     with av.open(str(video)) as container:
-        height, width = container.streams.video[0].height, container.streams.video[0].width
+        height, width = container.streams.video[0].codec_context.height, container.streams.video[0].codec_context.width
     return round(height * SIZE / min(height, width)), round(width * SIZE / min(height, width))
 
 

@@ -80,7 +80,7 @@ def _plain_loop(folder: Path) -> None:
     model, _, transform = open_clip.create_model_and_transforms("ViT-B-32-quickgelu", "openai")
     for path in folder.iterdir():
         with av.open(str(path)) as container:
-            container.streams.video[0].thread_type = "AUTO"
+            container.streams.video[0].codec_context.thread_type = "AUTO"
             pictures = []
             for frame in container.decode(video=0):
                 if frame.time >= len(pictures) + 0.5:

@@ -122,7 +122,7 @@ def draw_event(verb: str, things: list[tuple[str, str]], ground: str, random: np
 def write_video(path: Path, frames: list[Image.Image]) -> None:
     with atomic(path) as scratch, av.open(str(scratch), "w", format="mp4") as container:
         stream = container.add_stream("h264", FRAME_RATE, {"preset": "veryfast", "threads": "1"})
-        stream.width, stream.height = frames[0].size
+        stream.codec_context.width, stream.codec_context.height = frames[0].size
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_image(frame)))
         container.mux(stream.encode())

@@ -54,7 +54,7 @@ def write_video(path, frames=24, rate=6, seed=0, codec="libx264", options=None, 
     pictures = [moving_picture(index, seed) for index in range(frames)] if pictures is None else pictures
     with av.open(str(path), "w", options=muxer) as container:
         stream = container.add_stream(codec, Fraction(rate), options)
-        stream.height, stream.width = pictures[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
         stream.codec_context.thread_count = 1
         for picture in pictures:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture)))

@@ -26,7 +26,7 @@ def write_excerpt(source: Path, start: float, end: float, target: Path, height: 
     with atomic(target) as scratch, readable(), scratch.open("wb+") as file, av.open(file, "w", format="mp4") as clip:
         container, film = open_video(source)
         with container:
-            rate = Fraction(min(film.guessed_rate or 25, MAX_RATE))
+            rate = Fraction(min(float(film.guessed_rate or 25), MAX_RATE)).limit_denominator(1001)
             screen, audible = Screen(film.sample_aspect_ratio, height), bool(container.streams.audio)
         rate = rate if rate >= 1 else Fraction(STILLS_RATE)
         video = clip.add_stream("libx264", rate, {"crf": "18", "preset": "veryfast"})
@@ -53,7 +53,7 @@ def _pictures(frames: Iterator[av.VideoFrame], screen: Screen, stream: av.VideoS
             picture = av.VideoFrame.from_ndarray(screen.rgb(frame))
             picture = picture.reformat(format="yuv420p", dst_colorspace=matrix, dst_color_range=LIMITED_RANGE)
         if shown is None:
-            stream.width, stream.height = picture.width, picture.height
+            encoder.width, encoder.height = picture.width, picture.height
         shown, picture.pts, picture.time_base = frame, number, 1 / rate
         yield picture
 

@@ -50,7 +50,9 @@ def is_video(path: Path) -> bool:
     except (FFmpegError, Unreadable, UnicodeError):
         return False
     with container:
-        return not container.format.name.endswith(STILL_FORMATS) and stream.frames != 1 and stream.width > 0
+        return (
+            not container.format.name.endswith(STILL_FORMATS) and stream.frames != 1 and stream.codec_context.width > 0
+        )
 
 
 def walk(root: Path, skipped: Counter[str] | None = None) -> Iterator[Path]:

@@ -1,6 +1,5 @@
 """Tell whether the frames that version 0.1.0 took from a file are right, without decoding them again."""
 
-from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from .colour import has_alpha, is_hdr
 from .frame_folder import FRAME_NAME
 from .packets import scan
-from .picture import central_square, crop_step, readable
+from .picture import aspect_of, central_square, crop_step, readable
 from .sampler import ClipPlan
 from .streams import open_video
 
@@ -33,5 +32,5 @@ def _colours_were_right(path: Path) -> bool:
         container, stream = open_video(path)
         with container:
             frame = next(container.decode(stream))
-            width, _ = central_square(frame, stream.sample_aspect_ratio or Fraction(1))
+            width, _ = central_square(frame, aspect_of(stream.sample_aspect_ratio))
     return not (is_hdr(frame) or has_alpha(frame) or round((frame.width - width) / 2) % crop_step(frame))

@@ -10,6 +10,7 @@ import av
 import av.filter
 import numpy as np
 import simplejpeg
+from av import AVRational
 from av.error import FFmpegError
 
 from ..common.errors import Unreadable
@@ -18,7 +19,7 @@ from .colour import UNSPECIFIED, has_alpha, is_hdr, known_matrix, over_ground, t
 SIZE = 224
 QUALITY = 95  # CLIP notices JPEG's blocks: at 90 it retrieves measurably worse, and above 95 no better
 MAX_PIXELS = 8192 * 8192
-DECODER_OPTIONS = {"max_pixels": str(MAX_PIXELS)}
+DECODER_OPTIONS: dict[str, Any] = {"max_pixels": str(MAX_PIXELS)}
 
 
 @contextmanager
@@ -29,11 +30,16 @@ def readable() -> Iterator[None]:
         raise Unreadable(f"it is damaged or not a video ({error.strerror})") from None
 
 
+def aspect_of(stated: AVRational | None) -> Fraction:
+    """Pixels are square unless a stream says otherwise."""
+    return Fraction(stated.num, stated.den) if stated else Fraction(1)
+
+
 class Screen:
     """Shows one stream's frames at one size, also where their own size or format changes midway."""
 
-    def __init__(self, pixel_aspect: Fraction | None = None, max_height: int | None = None) -> None:
-        self.pixel_aspect, self.max_height = pixel_aspect or Fraction(1), max_height
+    def __init__(self, pixel_aspect: AVRational | None = None, max_height: int | None = None) -> None:
+        self.pixel_aspect, self.max_height = aspect_of(pixel_aspect), max_height
         self.graphs: dict[str, av.filter.Graph] = {}
         self.turn: np.ndarray | None = None
         self.size: str | None = None
@@ -91,7 +97,7 @@ USUAL = Picture()
 
 
 class Squarer(Screen):
-    def __init__(self, pixel_aspect: Fraction | None = None, picture: Picture = USUAL) -> None:
+    def __init__(self, pixel_aspect: AVRational | None = None, picture: Picture = USUAL) -> None:
         super().__init__(pixel_aspect)
         self.picture = picture
 
@@ -117,7 +123,7 @@ class Keeping:
     picture: Picture = USUAL
     store: Callable[[np.ndarray], Any] = as_jpeg
 
-    def of_stream(self, pixel_aspect: Fraction | None = None) -> Callable[[av.VideoFrame], Any]:
+    def of_stream(self, pixel_aspect: AVRational | None = None) -> Callable[[av.VideoFrame], Any]:
         squarer = Squarer(pixel_aspect, self.picture)
         return lambda frame: self.store(squarer.rgb(frame))
 

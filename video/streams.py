@@ -23,7 +23,7 @@ HOLE = bytes(512)
 
 
 def open_media(path: Path) -> InputContainer:
-    return av.open(str(path.resolve()), metadata_errors="ignore", options=OPEN_OPTIONS)
+    return av.open(str(path.resolve()), options=OPEN_OPTIONS)
 
 
 def open_video(path: Path) -> tuple[InputContainer, av.VideoStream]:
@@ -53,7 +53,7 @@ def _moving_streams(path: Path, indices: list[int]) -> set[int]:
     """A cover or a row of chapter pictures may be an ordinary track, and even the default one."""
     with open_media(path) as container:
         packets = (packet for packet in container.demux([container.streams[n] for n in indices]) if packet.size)
-        counts = Counter(packet.stream.index for packet in islice(packets, PACKETS_TO_PEEK))
+        counts = Counter(packet.stream_index for packet in islice(packets, PACKETS_TO_PEEK))
     return {index for index, count in counts.items() if count > max(1, max(counts.values()) / 10)}
 
 

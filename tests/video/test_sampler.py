@@ -38,7 +38,7 @@ def sample(media, count, frame_rate=None):
 
 
 def full_decode(path):
-    with av.open(str(path), metadata_errors="ignore") as container:
+    with av.open(str(path)) as container:
         stream = container.streams.best("video")
         squarer = Squarer(stream.sample_aspect_ratio)
         return [squarer.jpeg(frame) for frame in container.decode(stream)]
@@ -85,6 +85,8 @@ def assert_as_ffmpeg_shows(path):
     pictures = np.frombuffer(output.stdout, np.uint8).reshape(-1, 224, 224, 3)
     times = np.array(re.findall(rb"pts_time:(\S+)", output.stderr), float)[: len(pictures)]
     (clip,) = sample(path, 8)
+    # Versions of FFmpeg place colour samples half a pixel apart, which shows once a tiny picture is enlarged.
+    tolerance = 6 if int(re.search(rb" s:(\d+)x", output.stderr)[1]) <= 64 else 3.5
     assert clip.start <= times[0] + 1e-3 and times[-1] <= clip.end + 0.04
     for time, jpeg in zip(clip.times, clip.pictures):
         # An AVI has no presentation times, and ffmpeg's guess is a frame later than PyAV's.
@@ -93,7 +95,7 @@ def assert_as_ffmpeg_shows(path):
         coarse = [
             np.asarray(Image.fromarray(x).reduce(8), float) for x in (simplejpeg.decode_jpeg(jpeg), *pictures[near])
         ]
-        assert min(abs(coarse[0] - theirs).mean() for theirs in coarse[1:]) < 3.5
+        assert min(abs(coarse[0] - theirs).mean() for theirs in coarse[1:]) < tolerance
 
 
 @pytest.mark.shared
@@ -123,7 +125,7 @@ def test_rotated_and_mirrored_videos_are_upright(degrees, mirrored):
     picture = moving_picture(0)
     with av.open("turned.mp4", "w") as container:
         stream = container.add_stream("libx264", 1, {"crf": "5"})
-        stream.height, stream.width = picture.shape[:2]
+        stream.codec_context.height, stream.codec_context.width = picture.shape[:2]
         stream.set_display_rotation(degrees, hflip=mirrored)
         container.mux([*stream.encode(av.VideoFrame.from_ndarray(picture)), *stream.encode()])
     shown = np.rot90(picture[:, 16:80], degrees // 90)[:, :: -1 if mirrored else 1]
