@@ -59,6 +59,10 @@ class LibraryAbout(About):
 
     library: Indexing
     damaged: dict[str, Spans] = field(default_factory=dict)  # by the video's fingerprint
+    unfinished: list[str] = field(default_factory=list)  # fingerprints of long videos of which only a part is here
+    away: dict[str, str] = field(default_factory=dict)  # the fingerprints of files that are gone, by their paths
+    unreadable: dict[str, str] = field(default_factory=dict)  # the cause, by the file's path
+    excluded: dict[str, list[str]] = field(default_factory=dict)  # patterns, by the folder that they were given for
 
 
 def about_from_json(stored: Json) -> About:

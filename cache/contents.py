@@ -24,7 +24,7 @@ class Clips:
     spans: np.ndarray  # [C,2] seconds
     times: np.ndarray  # [C,T] seconds
     norms: np.ndarray  # [C,T] the embeddings' lengths before they were made one
-    embeddings: Any  # [C,T,D] float16: an array, or an HDF5 dataset that is read as it is sliced
+    embeddings: Any = None  # [C,T,D] float16: an array, or an HDF5 dataset or volumes that are read as they are sliced
     event_tokens: Any = None  # [C,E,D] and [C,D] float16, from a contextualizer
     video_tokens: Any = None
     padding: Any = None  # [C] frames at a clip's end that only fill it up, if any do

@@ -17,8 +17,9 @@ from ..manifests.event_places import padding_frames
 from ..model.adapter import Adapter
 from .about import about_from_json
 from .contents import Cache, Clips
+from .volumes import Volumes, volume_folder
 
-FORMAT = Format("prvr cache", 1)
+FORMAT = Format("prvr cache", 2)  # only a library that has volumes is at version 2
 CLIPS_A_COPY = 1024  # a good size for the parts that `write_cache` is given
 FRAMES_A_CHUNK = 8
 GROUPS = {each.name: each.type for each in fields(Cache) if each.name not in ("adapter", "about", "path")}
@@ -39,7 +40,7 @@ def write_cache(
     """
     # Through a Python file, a full disk is an ordinary OSError.
     with atomic(path) as scratch, scratch.open("w+b") as raw, h5py.File(raw, "w") as file:
-        file.attrs["prvr"] = FORMAT.dumps(asdict(cache.about))
+        file.attrs["prvr"] = replace(FORMAT, version=1 + ("volume" in cache.videos)).dumps(asdict(cache.about))
         file["model/adapter"] = np.frombuffer(cache.adapter.dumps(), np.uint8)
         _write_tokens(file, iter(tokens))
         for name in sorted(GROUPS.keys() - {"clips", "tokens"}):
@@ -89,14 +90,28 @@ def open_cache(path: str | Path) -> Cache:
     path = Path(path)
     if not path.is_file():
         raise UserError(f"There is no cache at {path}. Make one with prvr-cache build, or prvr-search index.")
+    stamp = path.stat().st_mtime_ns
     try:
         file: Any = _open_to_read(path)
         about = about_from_json(FORMAT.loads(file.attrs.get("prvr", ""), path))
         groups = {name: _read_group(file[name], kind) for name, kind in GROUPS.items() if name in file}
         adapter = Adapter.loads(file["model/adapter"][:].tobytes(), path)
-        return _with_padding_marked(Cache(adapter, **groups, about=about, path=path))
+        cache = _with_padding_marked(Cache(adapter, **groups, about=about, path=path))
+        if "volume" not in cache.videos and cache.clips.embeddings is None:
+            raise KeyError("it has no embeddings")
     except (OSError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged or is not a prvr cache ({error}). Move it away, and build again.") from None
+    if "volume" not in cache.videos:
+        return cache
+    try:
+        return replace(cache, clips=replace(cache.clips, embeddings=Volumes(path, cache.videos, cache.clips.video)))
+    except (OSError, ValueError, EOFError) as error:
+        if path.stat().st_mtime_ns != stamp:  # indexing has just replaced it, and one of its volumes
+            return open_cache(path)
+        raise UserError(
+            f"{path} keeps its frames in {volume_folder(path)}, which is missing or damaged ({error}). "
+            "Copy, move and rename the two together."
+        ) from None
 
 
 def _open_to_read(path: Path) -> h5py.File:

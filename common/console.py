@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, Protocol
 
 from rich import box
 from rich.console import Console
@@ -13,6 +14,11 @@ LOG_EVERY_SECONDS = 30
 
 messages = Console(stderr=True, markup=False, highlight=False, emoji=False)
 results = Console(markup=False, highlight=False, emoji=False)
+
+
+class Advance(Protocol):
+    def __call__(self, count: float, /, earlier: bool = False) -> None:
+        """Work that was done `earlier` says nothing about the time that is left."""
 
 
 def printable(text: str) -> str:
@@ -56,22 +62,42 @@ def agreed(question: str, yes: bool) -> bool:
         return False
 
 
+def describe_time(seconds: float) -> str:
+    if seconds >= 5400:
+        return f"{seconds / 3600:,.1f} h"
+    return f"{seconds / 60:.0f} min" if seconds >= 90 else f"{seconds:.0f} s"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 @contextmanager
-def progress(task: str, total: int | None, done: int = 0) -> Iterator[Callable[[int], None]]:
+def progress(
+    task: str, total: float | None, done: float = 0, amount: Callable[[Any], str] = "{:,}".format
+) -> Iterator[Advance]:
     """Yield a function that advances a bar on a terminal, and writes a line now and then to a log."""
-    from rich.progress import MofNCompleteColumn, Progress
+    from rich.progress import BarColumn, Progress, TextColumn
 
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    first, started = done, time.monotonic()
+
+    def state() -> str:
+        if not total:
+            return amount(done)
+        left = (total - done) * (time.monotonic() - started) / (done - first) if total > done > first else 0
+        return f"{amount(done)} of {amount(total)}" + f", about {describe_time(left)} left" * (left >= 1)
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[state]}")
     with Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal) as bar:
-        row = bar.add_task(task, total=total, completed=done)
-        logged = time.monotonic()
+        row = bar.add_task(task, total=total, completed=int(done), state=state())
+        logged = started
 
-        def advance(count: int) -> None:
-            nonlocal done, logged
-            done += count
-            bar.advance(row, count)
+        def advance(count: float, earlier: bool = False) -> None:
+            nonlocal done, first, logged
+            done, first = done + count, first + count * earlier
+            bar.update(row, completed=done, state=state())
             if bar.disable and time.monotonic() - logged > LOG_EVERY_SECONDS:
-                say(f"{task}: {done:,}" + (f" of {total:,}" if total else ""))
+                say(f"{task}: {state()}")
                 logged = time.monotonic()
 
         yield advance

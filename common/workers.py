@@ -6,9 +6,9 @@ import os
 import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -42,27 +42,32 @@ def local_runner(workers: int | None = None) -> Runner:
 
 
 def run_jobs(
-    work: Callable[[Job], Result], jobs: Iterable[Job], workers: int
+    work: Callable[[Job], Result], jobs: Iterable[Job], workers: int, urgent: deque[Job] | None = None
 ) -> Iterator[tuple[Job, Result | Unreadable]]:
-    """A worker has one job at a time and a pipe of its own, so whatever befalls it has one file to blame."""
-    waiting, busy = iter(jobs), []
-    try:
-        for job in islice(waiting, workers):
-            busy.append(Worker(work))
+    """A worker has one job at a time and a pipe of its own, so whatever befalls it has one file to blame.
+
+    Jobs that the caller puts into `urgent` meanwhile go before the rest.
+    """
+    waiting, busy, idle = iter(jobs), list[Worker](), list[Worker]()
+
+    def hand_out() -> None:
+        while len(busy) < workers and (job := urgent.popleft() if urgent else next(waiting, None)) is not None:
+            busy.append(idle.pop() if idle else Worker(work))
             busy[-1].give(job)
+
+    try:
+        hand_out()
         while busy:
             oldest = min(busy, key=lambda each: each.deadline)
             ready = wait([each.pipe for each in busy], max(0, oldest.deadline - time.monotonic()))
             for worker in [each for each in busy if each.pipe in ready] or [oldest]:
                 finished = worker.job, worker.outcome()
-                if (job := next(waiting, None)) is None:
-                    busy.remove(worker)
-                    worker.stop()
-                else:
-                    worker.give(job)
+                idle.append(busy.pop(busy.index(worker)))
+                hand_out()
                 yield finished
+                hand_out()
     finally:
-        for worker in busy:
+        for worker in busy + idle:
             worker.stop()
 
 

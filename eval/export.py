@@ -38,7 +38,7 @@ def export_ranking(source: Scored, out: str | Path, top: int = 100) -> list[Path
     gallery, out = as_gallery(source), Path(out)
     if out.suffix not in (".csv", ".trec"):
         raise UserError(f"{out} does not say its format. End it in .csv or .trec.")
-    table, spell = gallery.cache.queries.table, _as_text if out.suffix == ".csv" else _as_word
+    table, spell = gallery.cache.queries.table, as_text if out.suffix == ".csv" else _as_word
     names, ids = list(map(spell, gallery.cache.videos["id"])), list(map(spell, table["id"]))
     ranked = (
         (row, rank, video, score)
@@ -47,7 +47,7 @@ def export_ranking(source: Scored, out: str | Path, top: int = 100) -> list[Path
     )
     own = table["video"].tolist()
     if out.suffix == ".csv":
-        texts, content = list(map(_as_text, table["text"])), io.StringIO()
+        texts, content = list(map(as_text, table["text"])), io.StringIO()
         rows = ((ids[q], texts[q], rank, names[v], f"{score:.7f}", int(v == own[q])) for q, rank, v, score in ranked)
         csv.writer(content, lineterminator="\n").writerows(rows)
         write_result(out, f"{CSV_HEADER}\n{content.getvalue()}".encode("utf-8-sig"), CSV_HEADER)
@@ -60,7 +60,7 @@ def export_ranking(source: Scored, out: str | Path, top: int = 100) -> list[Path
     return [out, qrels]
 
 
-def _as_text(cell: str) -> str:
+def as_text(cell: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r", "'")) else cell
 

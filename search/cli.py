@@ -10,8 +10,8 @@ from typer import Argument, Option
 
 from ..cache.options import AsJson, CachePath, Device, own_code
 from ..common.cli import new_app, run, taking
-from ..common.console import say, show, show_table
-from ..common.errors import UserError
+from ..common.console import counted, describe_time, say, show, show_table
+from ..common.errors import UserError, listing
 from ..common.extras import need
 
 LIBRARY = Path("library.h5")
@@ -25,8 +25,12 @@ app = new_app("Find moments in your own videos by a sentence.")
 @taking(own_code)
 def index(
     _: None,
-    folder: Annotated[Path, Argument(metavar="DIR", help="Searched recursively.")],
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Searched recursively.")],
     cache: CachePath = LIBRARY,
+    exclude: Annotated[
+        list[str] | None,
+        Option(metavar="PATTERN", help="Leave out a name such as '*.gif', or a path. Repeatable, and remembered."),
+    ] = None,
     run: Annotated[Path | None, Option(help="A run folder or an adapter file. [default: the plain backbone]")] = None,
     backbone: Annotated[str | None, Option(help="An open_clip model. [default: ViT-B-16-SigLIP2]")] = None,
     fps: Annotated[float | None, Option(help="Frames a second. [default: 1, or as the run was trained]")] = None,
@@ -35,12 +39,13 @@ def index(
     device: Device = None,
     as_json: AsJson = False,
 ) -> None:
-    """Add a folder to a library. A rerun does only what is new, changed or removed."""
+    """Add folders to a library. A rerun does only what is new, changed or removed."""
     from ..cache.file import open_cache
-    from .indexing import damaged_videos, index_folder
+    from .indexing import index_folder
+    from .upkeep import damaged_videos
 
     options = {"run": run, "backbone": backbone, "fps": fps, "overwrite": overwrite, "workers": workers}
-    failures = index_folder(folder, cache, device=device, **options)
+    failures = index_folder(folders, cache, exclude=exclude or None, device=device, **options)
     if as_json:
         show(json.dumps({"cache": str(cache), "unreadable": failures, "damaged": damaged_videos(open_cache(cache))}))
 
@@ -49,33 +54,84 @@ def index(
 @taking(own_code)
 def query(
     _: None,
-    text: Annotated[str, Argument(help="What happens in the moment.")],
+    text: Annotated[str | None, Argument(help="What happens in the moment.")] = None,
+    image: Annotated[Path | None, Option(metavar="FILE", help="Find what looks like this picture.")] = None,
+    like: Annotated[str | None, Option(metavar="VIDEO@TIME", help="Find what looks like this moment.")] = None,
+    under: Annotated[Path | None, Option(metavar="PATH", help="Look only in this folder or video.")] = None,
     cache: CachePath = LIBRARY,
     run: Expected = None,
     top: Annotated[int, Option(help="How many moments.")] = 10,
     clips: Annotated[Path | None, Option(metavar="DIR", help="Also cut them out, as MP4 files.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print the moments that match a sentence best."""
+    """Print the moments that best match a sentence, a picture or another moment."""
     _check(cache, run)
     from ..cache.provenance import describe_model
     from .excerpts import save_clips
     from .library import open_library
 
     library = open_library(cache)
-    hits = library.search(text, top)
-    if library.model.tokenize([text])[1]:
-        say(f"Only the first {library.model.max_tokens} tokens of the query were read.")
+    hits = library.search(asked := library.ask(text, image=image, like=like), top, under=under)
+    for note in asked.notes:
+        say(note)
+    if all(hit.weak for hit in hits):
+        say("Nothing matches this well. These are only the nearest moments." if hits else "There is no other moment.")
     results = list(map(asdict, hits))
     if clips:
         for result, path in zip(results, save_clips(library, hits, clips)):
             result["clip"] = str(path)
         say(f"The clips are in {clips}.")
     if as_json:
-        show(json.dumps({"query": text, "model": describe_model(library.cache), "results": results}))
+        show(
+            json.dumps(
+                {"query": text, "model": describe_model(library.cache), "notes": asked.notes, "results": results}
+            )
+        )
     else:
-        rows = [[_short(hit.video), _clock(hit.start), _clock(hit.end), f"{hit.score:.3f}"] for hit in hits]
-        show_table(["Video", "Start", "End", "Score"], rows)
+        header = ["Video", "Start", "End", "Score", *["Match"] * any(hit.weak for hit in hits)]
+        rows = [[_short(h.video), _clock(h.start), _clock(h.end), f"{h.score:.3f}", "weak" * h.weak] for h in hits]
+        show_table(header, [row[: len(header)] for row in rows])
+
+
+@app.command()
+@taking(own_code)
+def info(_: None, cache: CachePath = LIBRARY, as_json: AsJson = False) -> None:
+    """Say what a library holds, and what is away or unreadable."""
+    from ..video.timeline import describe_damage
+    from .upkeep import library_info
+
+    facts = library_info(cache)
+    if as_json:
+        show(json.dumps(facts))
+        return
+    size = f"{counted(facts['videos'], 'video')}, {describe_time(3600 * facts['hours'])} in all"
+    show(f"{cache} holds {size}, in {facts['bytes'] / 1e6:,.1f} MB.")
+    show(f"It was made by {facts['model']}, at --fps {facts['fps']:.3g}.")
+    roots = facts["roots"]
+    show_table(["Folder", "Videos", "Hours"], [[each["root"], each["videos"], each["hours"]] for each in roots])
+    for title, lines in {
+        "Not mounted, but still searched": [each["root"] for each in roots if not each["mounted"]],
+        "Excluded": [f"{pattern}, in {each['root']}" for each in roots for pattern in each["excluded"]],
+        "Away or excluded, and hidden from results": facts["away"],
+        "Unreadable": [f"{name}: {cause}" for name, cause in facts["unreadable"].items()],
+        "Damaged in places": [f"{name}: {describe_damage(spans)}" for name, spans in facts["damaged"].items()],
+        "Only partly indexed so far": facts["unfinished"],
+    }.items():
+        if lines:
+            show(f"{title} ({len(lines):,}):\n{listing(lines, 20)}")
+
+
+@app.command(no_args_is_help=True)
+@taking(own_code)
+def forget(
+    _: None, path: Annotated[Path, Argument(help="A folder or a video. It need not exist.")], cache: CachePath = LIBRARY
+) -> None:
+    """Remove a folder or a video from a library, with its encodings. The videos themselves stay."""
+    from .upkeep import forget
+
+    say(f"{cache} has forgotten {counted(len(forget(path, cache)), 'video')}.")
+    if path.exists():
+        say("Indexing a folder around it would add it again, unless you pass --exclude.")
 
 
 @app.command()
@@ -89,12 +145,12 @@ def serve(
 ) -> None:
     """Search and watch in a browser."""
     _check(cache, run)
-    uvicorn = need("fastapi", "search") and need("uvicorn", "search")
+    uvicorn = need("fastapi", "search") and need("cachetools", "search") and need("uvicorn", "search")
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise UserError(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port.") from None
-    from .server import make_app
+    from .web.app import make_app
 
     config = uvicorn.Config(make_app(cache, host), log_level="warning", timeout_graceful_shutdown=1)
     say(f"Serving {cache} at http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")

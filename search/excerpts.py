@@ -9,6 +9,11 @@ from ..video.excerpt import write_excerpt
 from .library import Hit, Library
 
 
+def clip_name(library: Library, video: str, start: float, end: float) -> str:
+    name, content = re.sub(r"[^\w.-]+", "_", Path(video).stem)[:60], library.cache.videos["source"][library.rows[video]]
+    return f"{name}_{start:.1f}-{end:.1f}_{digest(content)[:6]}.mp4"
+
+
 def save_clips(library: Library, hits: list[Hit], folder: Path) -> list[Path]:
     """Cut each hit into an MP4. A name says what a clip holds, so one that is there already is left alone."""
     paths = []
@@ -16,11 +21,7 @@ def save_clips(library: Library, hits: list[Hit], folder: Path) -> list[Path]:
         source = library.file(hit.video)
         if source is None or not source.is_file():
             raise UserError(f"{hit.video} is not at hand to cut. --clips takes a library whose folder is mounted.")
-        name, content = (
-            re.sub(r"[^\w.-]+", "_", source.stem)[:60],
-            library.cache.videos["source"][library.rows[hit.video]],
-        )
-        paths.append(folder / f"{name}_{hit.start:.1f}-{hit.end:.1f}_{digest(content)[:6]}.mp4")
+        paths.append(folder / clip_name(library, hit.video, hit.start, hit.end))
         folder.mkdir(parents=True, exist_ok=True)
         try:
             if not paths[-1].exists():

@@ -1,8 +1,10 @@
 """Compare a folder with what a library knows of it."""
 
+import os
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
@@ -20,22 +22,33 @@ class File:
     mtime: int  # nanoseconds
     source: str  # a fingerprint of its content, which a move or a copy keeps
 
-    @property
+    @cached_property
     def id(self) -> str:
         return str(Path(self.root, self.path))
+
+
+def is_under(name: str, folders: Iterable[str | Path]) -> bool:
+    return any(f"{name}{os.sep}".startswith(str(folder).rstrip(os.sep) + os.sep) for folder in folders)
+
+
+def spellings(path: str | Path) -> list[str]:
+    """As a library may know it: its roots are resolved, while links inside them are not."""
+    given = Path(path).expanduser()
+    return [os.path.abspath(given), str(given.resolve()), str(given.parent.resolve() / given.name)]  # noqa: PTH100
 
 
 def known_files(videos: pd.DataFrame) -> list[File]:
     return [File(*row) for row in videos[list(File.__annotations__)].itertuples(index=False)]
 
 
-def survey(
-    root: Path, paths: list[Path], known: list[File], encoded: Collection[str]
-) -> tuple[list[File], dict[str, str]]:
-    """The files at `paths`, and why any cannot be read. One is read through only if it looks like another."""
+def survey(paths: dict[Path, Path], known: list[File], encoded: Collection[str]) -> tuple[list[File], dict[str, str]]:
+    """The files at `paths`, which are given with their roots, and why any cannot be read.
+
+    One is read through only if it looks like another.
+    """
     before, found, failures = {file.id: file for file in known}, [], {}
 
-    def look(path: Path) -> File:
+    def look(path: Path, root: Path) -> File:
         str(path).encode()
         status, old = path.stat(), before.get(str(path))
         file = File(str(root), path.relative_to(root).as_posix(), status.st_size, status.st_mtime_ns, "")
@@ -43,9 +56,9 @@ def survey(
         return replace(file, source=old.source if old and same else glance(path))
 
     with progress("Looking at the videos", len(paths)) as advance:
-        for path in paths:
+        for path, root in paths.items():
             try:
-                found.append(look(path))
+                found.append(look(path, root))
             except UnicodeEncodeError:
                 failures[str(path)] = "its name is not valid Unicode; rename it"
             except OSError as error:
@@ -63,20 +76,21 @@ def survey(
     return [file for file in found if file.id not in failures], failures
 
 
-def files_elsewhere(root: Path, found: list[File], known: list[File]) -> list[File]:
-    """The known files outside `root` that stay in the results: all but those that have moved here.
+def files_elsewhere(found: list[File], known: list[File], roots: Collection[Path]) -> list[File]:
+    """The known files outside `roots` that stay in the results: all but those that have moved here.
 
     A root without videos may be an unmounted drive. It has moved only if most of its files are now here.
     """
     here, ids = {glance_in(file.source) for file in found}, {file.id for file in found}
     outside = [file for file in known if file.id not in ids]
-    absent = {other for other in {file.root for file in outside} - {str(root)} if not any(video_files(Path(other)))}
+    others = {file.root for file in outside} - set(map(str, roots))
+    absent = {other for other in others if not any(video_files(Path(other)))}
     votes = Counter((file.root, glance_in(file.source) in here) for file in outside)
     moved = {other for other in absent if votes[other, True] > votes[other, False]}
     return [
         file
         for file in outside
         if file.root not in moved
-        and (file.root in absent or not Path(file.id).is_relative_to(root))
+        and (file.root in absent or not is_under(file.id, roots))
         and not (glance_in(file.source) in here and not Path(file.id).exists())
     ]

@@ -1,64 +1,40 @@
 """`index_folder`: bring a library in line with a folder, encoding only what is new."""
 
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from ..cache.about import Indexing, LibraryAbout
 from ..cache.contents import Cache
 from ..cache.file import open_cache
 from ..cache.provenance import describe_model, name_model
 from ..common.backbone_folders import files_fingerprint
-from ..common.backbones import resolve_backbone, wanted_picture
-from ..common.console import progress, say
-from ..common.errors import Unreadable, UserError, listing
-from ..common.files import exclusive, link, scratch_folder, through_link
-from ..common.workers import local_runner
+from ..common.backbones import resolve_backbone
+from ..common.console import counted, describe_time, say
+from ..common.errors import UserError, listing
+from ..common.files import exclusive, link, through_link
 from ..model.adapter import Adapter
 from ..model.identity import has_weights_of, moved_to, plain_adapter, same_model
 from ..model.run_folder import load_adapter
-from ..video.files import video_files
-from ..video.fingerprints import fingerprint, glance_in, is_whole
-from ..video.migration import was_sampled_rightly
-from ..video.picture import Keeping, Picture
-from ..video.sampler import MAX_FRAME_RATE, Clip, ClipPlan, sample_clips
-from ..video.timeline import Spans, describe_damage
-from .files import File, files_elsewhere, known_files, survey
+from ..video.fingerprints import is_whole
+from ..video.sampler import MAX_FRAME_RATE
+from ..video.timeline import describe_damage
+from .encoding import Encoding
+from .files import File, files_elsewhere, is_under, known_files, survey
+from .folders import Exclusions, find_videos
 from .shortlist import keep_in_step
-from .spool import CannotSpool, Spool
+from .upkeep import damaged_videos
 from .writer import LibraryWriter
 
 SEARCH_BACKBONE = "ViT-B-16-SigLIP2"
 WINDOW_FRAMES = 8  # for models that take any number: few, so that a short video costs little
 
 
-@dataclass(frozen=True)
-class Job:
-    media: Path
-    source: str
-    plan: ClipPlan
-    earlier_times: np.ndarray | None  # of the frames that version 0.1.0 took from it
-    spool: Spool
-    picture: Picture
-
-    def sample(self) -> tuple[str, list[Clip] | None] | OSError:
-        """The file's whole fingerprint, and its clips unless the earlier ones are right."""
-        source = fingerprint(self.media, self.source)
-        if self.earlier_times is not None and was_sampled_rightly(self.media, self.plan, self.earlier_times):
-            return source, None
-        try:
-            return source, sample_clips(self.media, self.plan, keeping=Keeping(self.picture, self.spool.add))
-        except CannotSpool as error:
-            return OSError(*error.args)
-
-
 def index_folder(
-    folder: str | Path,
+    folder: str | Path | Sequence[str | Path],
     cache: str | Path = "library.h5",
     *,
+    exclude: str | Sequence[str] | None = None,
     run: str | Path | None = None,
     backbone: str | None = None,
     fps: float | None = None,
@@ -66,94 +42,77 @@ def index_folder(
     device: str | None = None,
     workers: int | None = None,
 ) -> dict[str, str]:
-    """Add a folder's videos to a library, or update them. Returns why any could not be read."""
-    root, path, skipped = Path(folder).expanduser().resolve(), Path(cache), Counter[str]()
-    paths = list(video_files(root, skipped))
-    if not paths:
-        raise UserError(f"There are no videos under {folder}, so nothing was changed. Check the path, or mount it.")
-    if +skipped:
-        say(f"Passed over: {', '.join(f'{count:,} {kind}' for kind, count in (+skipped).items())}.")
+    """Add the videos of one or several folders to a library, or update them. Returns why any could not be read."""
+    folders, path = [folder] if isinstance(folder, str | Path) else folder, Path(cache)
+    roots = [Path(each).expanduser().resolve() for each in folders]
     with exclusive(path):
         old = open_cache(path) if path.exists() else None
-        writer = LibraryWriter(path, old, *_settings(path, old, run, backbone, fps, overwrite), device)
-        known = known_files(old.videos) if old else []
-        found, failures = survey(root, paths, known, writer.sources())
-        elsewhere = files_elsewhere(root, found, known)
+        if old and not old.library:
+            raise UserError(f"{path} is a dataset's cache, not a library. Name another --cache.")
+        known, before = known_files(old.videos) if old else [], old.library if old else None
+        exclusions = Exclusions(
+            before.excluded if before else {}, roots, [exclude] if isinstance(exclude, str) else exclude
+        )
+        paths = find_videos(roots, exclusions, {file.root for file in known})
+        adapter, about = _settings(path, old, run, backbone, fps, overwrite)
+        others = {k: v for k, v in before.unreadable.items() if not is_under(k, roots)} if before else {}
+        about = replace(about, excluded=exclusions.patterns, unreadable=others)
+        writer = LibraryWriter(path, old, adapter, about, device)
+        found, failures = survey(paths, known, writer.sources())
+        elsewhere = files_elsewhere(found, known, set(paths.values()))
         due = [*found, *(file for file in elsewhere if not writer.has(file.source) and Path(file.id).is_file())]
         files, causes = _encode(writer, {file.id: file for file in (*elsewhere, *found)}, due, workers)
         if failures := failures | causes:
             say(f"Left out ({len(failures):,}):\n{listing((f'{k}: {v}' for k, v in failures.items()), 100)}")
         if not files:
-            raise UserError(f"None of the videos under {folder} can be read, so {path} was not changed.")
+            raise UserError(f"None of the videos under {roots[0]} can be read, so {path} was not changed.")
+        writer.about = replace(about, unreadable=others | failures)
         current = old and old.adapter.spec == writer.adapter.spec and old.clips.hubness is not None
-        if changed := files != known or writer.encoded > 0 or not current:
+        changed = files != known or writer.encoded > 0 or not current
+        if changed or not before or (before.unreadable, before.excluded) != (others | failures, about.excluded):
             writer.publish(files)
         writer.parts.tidy()
         keep_in_step(library := open_cache(path))
-    if damaged := {name: spans for name, spans in damaged_videos(library).items() if Path(name).is_relative_to(root)}:
-        lines = listing((f"{name}: {describe_damage(spans)}" for name, spans in damaged.items()), 100)
-        say(f"Damaged in places, which are left out ({len(damaged):,}):\n{lines}")
-    present = {key for file in files for key in (file.id, glance_in(file.source))}
-    if away := sum(file.id not in present and glance_in(file.source) not in present for file in known):
-        say(f"{away:,} videos are away, and hidden from results. {writer.parts.folder} keeps them for their return.")
-    news = f"Indexed {writer.encoded:,} new videos." if changed else "Nothing left to do."
-    say(f"{news} {path} holds {len(files):,}.")
+    _report(library, roots, before.away if before else {}, writer)
+    news = f"Indexed {counted(writer.encoded, 'new video')}." if changed else "Nothing left to do."
+    say(
+        f"{news} {path} holds {counted(len(files), 'video')}, {describe_time(library.videos['duration'].sum())} in all."
+    )
     return failures
 
 
-def damaged_videos(library: Cache) -> dict[str, Spans]:
-    damaged = library.library.damaged if library.library else {}
-    return {
-        name: damaged[source]
-        for name, source in zip(library.videos["id"], library.videos["source"])
-        if source in damaged
-    }
+def _report(library: Cache, roots: list[Path], away_before: dict[str, str], writer: LibraryWriter) -> None:
+    if damaged := {name: spans for name, spans in damaged_videos(library).items() if is_under(name, roots)}:
+        lines = listing((f"{name}: {describe_damage(spans)}" for name, spans in damaged.items()), 100)
+        say(f"Damaged in places, which are left out ({len(damaged):,}):\n{lines}")
+    if library.library and (away := len(library.library.away.keys() - away_before)):
+        say(
+            f"{counted(away, 'video')} {'is' if away == 1 else 'are'} away or excluded, and hidden from results. "
+            f"{writer.parts.folder} keeps their encodings until they return, or until prvr-search forget."
+        )
 
 
 def _encode(
     writer: LibraryWriter, files: dict[str, File], due: list[File], workers: int | None
 ) -> tuple[list[File], dict[str, str]]:
     """Encode those of the `due` files that need it. Returns all that the library can hold, and why any failed."""
-    needing = {file.source: file for file in due if not (is_whole(file.source) and writer.has(file.source))}
-    whole, causes = {}, {}
+    encoding = Encoding(writer, workers)
 
-    def jobs() -> Iterator[Job]:
-        size, fit = wanted_picture(writer.adapter.spec.backbone) if needing else (0, "")
-        picture = Picture(size, "crop-wide" if fit == "crop" else fit)
-        for source, file in needing.items():
-            earlier = writer.load(glance_in(source)).times if writer.has(glance_in(source)) else None
-            yield Job(Path(file.id), source, writer.plan, earlier, Spool(scratch / source, size), picture)
-
-    def current() -> Iterator[File]:
+    def held() -> Iterator[File]:
         for _, file in sorted(files.items()):
-            if file.source not in causes:
-                yield replace(file, source=whole.get(file.source, file.source))
+            source = encoding.whole.get(file.source, file.source)
+            if source in writer.stretches or (file.source not in encoding.causes and writer.has(source)):
+                yield file if source == file.source else replace(file, source=source)
 
-    with (
-        scratch_folder(writer.parts.folder.with_suffix(".pictures")) as scratch,
-        progress("Indexing", len(needing)) as advance,
-    ):
-        for job, outcome in local_runner(workers)(Job.sample, jobs()):
-            if isinstance(outcome, Unreadable):
-                causes[job.source] = str(outcome)
-            elif isinstance(outcome, OSError):
-                raise outcome
-            else:
-                whole[job.source], clips = outcome
-                writer.add(whole[job.source], clips, job.spool) if clips else writer.confirm(whole[job.source])
-                writer.publish_if_due(current())
-            job.spool.path.unlink(missing_ok=True)
-            advance(1)
-    failures = {file.id: causes[file.source] for file in files.values() if file.source in causes}
-    return [file for file in current() if writer.has(file.source)], failures
+    needing = [file for file in due if not (is_whole(file.source) and writer.has(file.source))]
+    encoding.run(needing, lambda: writer.publish_if_due(held()))
+    return list(held()), {file.id: cause for file in files.values() if (cause := encoding.causes.get(file.source))}
 
 
 def _settings(
     path: Path, old: Cache | None, run: str | Path | None, backbone: str | None, fps: float | None, overwrite: bool
 ) -> tuple[Adapter, LibraryAbout]:
     """The model and sampling that the options name. What they leave open stays as the library has it."""
-    if old and not old.library:
-        raise UserError(f"{path} is a dataset's cache, not a library. Name another --cache.")
     old_fps = old.library.library.fps if old and old.library else None
     own = old and (not backbone or has_weights_of(resolve_backbone(backbone), old.adapter))
     if run:

@@ -1,7 +1,10 @@
-"""Open a library or a dataset's cache, and find moments in it by a sentence."""
+"""Open a library or a dataset's cache, and find moments in it."""
 
 import math
+import os
+from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -9,20 +12,30 @@ import torch
 from torch import Tensor
 
 from ..cache.contents import Cache
+from ..cache.encode import embed_frames
 from ..cache.file import open_cache
-from ..common.errors import UserError
+from ..common.console import say
+from ..common.errors import Unreadable, UserError
 from ..eval.spans import find_moments
 from ..manifests.records import MAX_QUERY_CHARACTERS
+from ..manifests.times import parse_seconds
 from ..model.clip import VideoCLIP
+from ..model.identity import same_model
 from ..model.runtime import pick_runtime
-from .hubs import everyday_bank, frame_hubness
+from ..video.still import MAX_BYTES, read_still
+from .files import spellings
+from .hubs import WEAK_BELOW, everyday_bank, frame_hubness, strength
+from .queries import Query, notes_on
 from .ranker import Ranker
-from .shortlist import needs_shortlist
+from .shortlist import is_large
 
 MAX_RESULTS = 1000
 CONTEXT_FRAMES, MAX_CONTEXT_FRAMES = 32, 2048  # how far to each side of its clip a moment is looked for
 FLAT = 0.01  # scores that differ by less show one unchanging picture
 CLIPS_A_RESULT, MAX_CLIPS_A_RESULT = 4, 256  # looked at, as neighbouring clips merge
+
+Image = str | Path | bytes
+Like = str | tuple[str | Path, float]  # "VIDEO@TIME", or the two apart
 
 
 @dataclass(frozen=True)
@@ -32,22 +45,64 @@ class Hit:
     end: float
     score: float
     peak: float  # when its best frame is shown
+    weak: bool = False  # whether it matches the sentence little better than everyday ones do
 
 
 class Library:
-    """A snapshot of a cache. Sentences are encoded on the CPU, where one takes a few milliseconds."""
+    """A snapshot of a cache. Queries are encoded on the CPU, where a sentence takes a few milliseconds."""
 
-    def __init__(self, cache: Cache, model: VideoCLIP | None = None) -> None:
-        self.cache, self.model = cache, model or cache.adapter.build()
-        if model is None:
-            del self.model.image
-            self.model.place(pick_runtime("cpu"), lazy_words=True)
-        if cache.library and cache.clips.hubness is None and not needs_shortlist(cache):  # as version 0.1.0 made it
-            hubness = frame_hubness(cache.clips.embeddings, everyday_bank(self.model))
-            self.cache = cache = replace(cache, clips=replace(cache.clips, hubness=hubness))
-        self.ranker = Ranker(cache)
+    def __init__(self, cache: Cache, earlier: "Library | None" = None) -> None:
+        """It takes over what still holds of an `earlier` snapshot."""
+        self.cache = cache
+        if earlier and same_model(earlier.cache.adapter, cache.adapter):
+            self.model = earlier.model
+        else:
+            self.model = self._build_model(without="image")
+        if cache.library and cache.clips.hubness is None and not is_large(cache.clips.times.size):  # as 0.1.0 made it
+            bank = everyday_bank(self.model)
+            clips = replace(cache.clips, hubness=frame_hubness(cache.clips.embeddings, bank))
+            self.cache = cache = replace(cache, clips=clips, bank=bank)
+        self.ranker = Ranker(cache, earlier.ranker if earlier else None)
         self.rows = {name: row for row, name in enumerate(cache.videos["id"])}
         self.ids = list(self.rows)
+
+    def search(
+        self,
+        query: str | Tensor | Query | None = None,
+        top: int = 10,
+        *,
+        image: Image | None = None,
+        like: Like | None = None,
+        under: str | Path | None = None,
+    ) -> list[Hit]:
+        """The best moments for a sentence, for an `image`, or `like` another; perhaps only `under` a folder or video.
+
+        Those of one video that overlap or touch count as one.
+        """
+        if not 1 <= top <= MAX_RESULTS:
+            raise UserError(f"--top is {top}. Ask for 1 to {MAX_RESULTS:,} results.")
+        within = self._clips_under(under) if under else None
+        if query is None or isinstance(query, str):
+            query = self.ask(query, image=image, like=like)
+            for note in query.notes:
+                say(note)
+        query, count = Query(query) if isinstance(query, Tensor) else query, CLIPS_A_RESULT * (top + 1)
+        while True:
+            rows, scores = self.ranker.best(query.vector, count, within, query.worded)
+            hits = self._distinct_moments(query, rows, scores, top)
+            if len(hits) == top or len(rows) < count or count >= MAX_CLIPS_A_RESULT * top:
+                return hits
+            count *= CLIPS_A_RESULT
+
+    def ask(self, text: str | None = None, *, image: Image | None = None, like: Like | None = None) -> Query:
+        if text is not None and image is None and like is None:
+            return Query(self.embed(text), notes=notes_on(text, self.model))
+        if image is not None and text is None and like is None:
+            return Query(self._embed_picture(image), worded=False)
+        if like is not None and text is None and image is None:
+            video, time = self._place(like)
+            return Query(torch.from_numpy(self._frame(video, time)).float(), worded=False, origin=(video, time))
+        raise UserError("Ask by one of these: a sentence, --image FILE, or --like VIDEO@TIME.")
 
     @torch.no_grad()
     def embed(self, text: str) -> Tensor:
@@ -57,27 +112,7 @@ class Library:
             )
         return self.model.encode_text(self.model.tokenize([text])[0])[0]
 
-    def search(self, query: str | Tensor, top: int = 10) -> list[Hit]:
-        """The best moments. Those of one video that overlap or touch count as one."""
-        if not 1 <= top <= MAX_RESULTS:
-            raise UserError(f"--top is {top}. Ask for 1 to {MAX_RESULTS:,} results.")
-        vector, count = self.embed(query) if isinstance(query, str) else query, CLIPS_A_RESULT * top
-        while True:
-            hits: list[Hit] = []
-            for clip, score in zip(*self.ranker.best(vector, count)):
-                if any(self._holds(better, clip) for better in hits):
-                    continue
-                hit = self._moment(vector, clip, score)
-                # The better one keeps its edges: a weaker peak has a lower level, and would only blur them.
-                if not any(_same_moment(hit, better) for better in hits):
-                    hits.append(hit)
-                if len(hits) == top:
-                    return hits
-            if count >= min(len(self.cache.clips.video), MAX_CLIPS_A_RESULT * top):
-                return hits
-            count *= CLIPS_A_RESULT
-
-    def timeline(self, query: Tensor, video: str, points: int = 80) -> list[list[float]]:
+    def timeline(self, query: Query, video: str, points: int = 80) -> list[list[float]]:
         """[time, score] pairs over a whole video, each the best frame of its stretch."""
         scores, times, _ = self._curve(query, self.cache.clips.of_video(self.rows[video]))
         stretches = np.array_split(np.arange(len(times)), min(points, len(times)))
@@ -89,36 +124,103 @@ class Library:
         """Only what was indexed has one."""
         return Path(video) if self.cache.library and video in self.rows else None
 
-    def _holds(self, hit: Hit, clip: int) -> bool:
-        start, end = self.cache.clips.spans[clip]
-        return hit.video == self.ids[self.cache.clips.video[clip]] and hit.start <= start and end <= hit.end
+    def duration(self, video: str) -> float:
+        return float(self.cache.videos["duration"][self.rows[video]])
 
-    def _moment(self, query: Tensor, clip: int, score: float) -> Hit:
+    def _build_model(self, without: str) -> VideoCLIP:
+        model = self.cache.adapter.build()
+        delattr(model, without)
+        return model.place(pick_runtime("cpu"), lazy_words=True)
+
+    @cached_property
+    def _picture_model(self) -> VideoCLIP:
+        return self._build_model(without="text")
+
+    def _embed_picture(self, image: Image) -> Tensor:
+        """As a clip in which nothing moves, for models whose frames see each other."""
+        name = "The picture" if isinstance(image, bytes) else image
+        try:
+            if not isinstance(image, bytes):
+                with Path(image).expanduser().open("rb") as file:
+                    image = file.read(MAX_BYTES + 1)
+            pixels = read_still(image, self.model.picture.for_search())
+        except (OSError, Unreadable) as cause:
+            raise UserError(f"{name} cannot be used: {getattr(cause, 'strerror', cause)}.") from None
+        clip = np.repeat(pixels[None, None], self.model.spec.frames or 1, 1)
+        return torch.from_numpy(embed_frames(self._picture_model, clip)[1][0, clip.shape[1] // 2]).float()
+
+    def _place(self, like: Like) -> tuple[str, float]:
+        name, time = like.rpartition("@")[::2] if isinstance(like, str) else like
+        if not name:
+            raise UserError(f"--like '{like}' needs a video and a time, as in holiday.mp4@1:05.")
+        video = next((each for each in (str(name), *spellings(name)) if each in self.rows), None)
+        if video is None:
+            raise UserError(f"{name} is not in {self.cache.path}. Give its path as a result shows it, or index it.")
+        if not 0 <= (seconds := parse_seconds("--like", time)) <= self.duration(video) + 0.05:
+            raise UserError(f"{name} has no picture at {seconds:g} s. Give a time up to {self.duration(video):.1f} s.")
+        return video, seconds
+
+    def _frame(self, video: str, time: float) -> np.ndarray:
+        """The embedding of the frame nearest to a time."""
+        clips = self.cache.clips
+        order, times = clips.in_order(rows := clips.of_video(self.rows[video]))
+        clip, frame = divmod(int(order[abs(times - time).argmin()]), clips.times.shape[1])
+        return clips.embeddings[rows.start + clip, frame]
+
+    def _clips_under(self, folder: str | Path) -> np.ndarray:
+        ids, places = self.cache.videos["id"], [str(folder), *spellings(folder)]
+        inside = ids.isin(places) | ids.str.startswith(tuple(place.rstrip(os.sep) + os.sep for place in places))
+        if not inside.any():
+            raise UserError(f"{self.cache.path} has no video under {folder}. prvr-search info lists its folders.")
+        return inside.to_numpy()[self.cache.clips.video]
+
+    def _distinct_moments(self, query: Query, rows: list[int], scores: list[float], top: int) -> list[Hit]:
+        hits, taken = [], defaultdict[str, list[Hit]](list)
+        for clip, score in zip(rows, scores):
+            video, (start, end) = self.ids[self.cache.clips.video[clip]], self.cache.clips.spans[clip]
+            if any(better.start <= start and end <= better.end for better in taken[video]):
+                continue
+            hit = self._moment(query, clip, score)
+            # The better one keeps its edges: a weaker peak has a lower level, and would only blur them.
+            if any(hit.start <= better.end and better.start <= hit.end for better in taken[video]):
+                continue
+            taken[video].append(hit)
+            if not (query.origin and query.origin[0] == video and hit.start <= query.origin[1] <= hit.end):
+                hits.append(hit)
+            if len(hits) == top:
+                break
+        return hits
+
+    def _moment(self, query: Query, clip: int, score: float) -> Hit:
         """It is looked for near its clip, and further out for as long as it reaches the edge of what was looked at."""
         clips = self.cache.clips
         video, frames = int(clips.video[clip]), clips.times.shape[1]
         whole, reach = clips.of_video(video), math.ceil(CONTEXT_FRAMES / frames)
         while True:
             around = slice(max(whole.start, clip - reach), min(whole.stop, clip + reach + 1))
-            scores, times, clip_of = self._curve(query, around)
-            seed = int(np.where(clip_of == clip - around.start, scores, -np.inf).argmax())
+            scores, times, order = self._curve(query, around)
+            seed = int(np.where(order // frames == clip - around.start, scores, -np.inf).argmax())
             (found,) = find_moments(scores, times, span := clips.span(around), 1, seed)
             cut_off = (found.start <= span[0] and around.start > whole.start) or (
                 found.end >= span[1] and around.stop < whole.stop
             )
             if not (cut_off or np.ptp(scores) < FLAT) or around == whole or reach * frames >= MAX_CONTEXT_FRAMES:
-                return Hit(self.ids[video], round(found.start, 3), round(found.end, 3), score, float(times[found.peak]))
+                weak = self._is_weak(query, clip, int(order[seed]) % frames)
+                start, end = round(found.start, 3), round(found.end, 3)
+                return Hit(self.ids[video], start, end, score, float(times[found.peak]), weak)
             reach *= 4
 
-    def _curve(self, query: Tensor, rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each frame's score, its time, and which of these clips it is in."""
+    def _is_weak(self, query: Query, clip: int, frame: int) -> bool:
+        if not (query.worded and self.cache.library and len(self.cache.bank)):
+            return False
+        best = self.cache.clips.embeddings[clip, frame][None]
+        return strength(best, query.vector.numpy()[None], self.cache.bank).item() < WEAK_BELOW
+
+    def _curve(self, query: Query, rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each frame's score, its time, and its place in these clips end to end."""
         order, times = self.cache.clips.in_order(rows)
-        return self.ranker.curves(query, rows).flatten().numpy()[order], times, order // self.cache.clips.times.shape[1]
+        return self.ranker.curves(query.vector, rows, query.worded).flatten().numpy()[order], times, order
 
 
 def open_library(path: Cache | str | Path = "library.h5") -> Library:
     return Library(path if isinstance(path, Cache) else open_cache(path))
-
-
-def _same_moment(one: Hit, other: Hit) -> bool:
-    return one.video == other.video and one.start <= other.end and other.start <= one.end

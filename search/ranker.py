@@ -1,79 +1,71 @@
-"""A query's best clips: exactly from memory, from a shortlist, or exactly from disk while there is none."""
+"""A query's best clips. Those that no shortlist covers are all scored: from memory, or from disk if they are many."""
 
-import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..cache.contents import ALL, Cache
+from ..cache.contents import Cache
 from ..cache.scorer import cache_scorer
-from ..common.errors import UserError
-from ..common.files import exclusive
-from ..model.matching import FRAMES, Match, Stored
+from ..model.matching import FRAMES, Stored
 from ..model.scorers import Affinity, BestFrame
 from ..model.scores import clip_scores, frame_curves, refuse_unless_finite
-from .shortlist import (
-    BEST_FRAME_BUDGET,
-    WEIGHTED_BUDGET,
-    Shortlist,
-    index_path,
-    keep_in_step,
-    needs_shortlist,
-    relative_hubness,
-)
+from .candidates import Candidates
+from .shortlist import is_large
 
 FRAMES_AT_ONCE = 1 << 12
+FEW_FRAMES = 1 << 14  # reading so many is quicker than asking the shortlists
 
 
 class Ranker:
-    def __init__(self, cache: Cache) -> None:
-        self.cache, self.scorer = cache, cache_scorer(cache, cache.scoring)
-        self.hubs = relative_hubness(cache)
-        self.in_memory = self.shortlist = None
-        if not needs_shortlist(cache):
-            self.in_memory = self._stored(ALL)
-            return
-        if cache.path and not index_path(cache).exists():
-            # Not while indexing runs, in a read-only folder, or without faiss.
-            with contextlib.suppress(UserError, OSError), exclusive(cache.path, patience=0):
-                keep_in_step(cache)
-        with contextlib.suppress(UserError, OSError):
-            self.shortlist = Shortlist(cache)
+    """A query that is not `worded` is a picture's. It goes by the best frame's plain cosine."""
 
-    def best(self, query: Tensor, count: int) -> tuple[list[int], list[float]]:
-        """Rows of the cache's clips, and their scores."""
-        rows, size = self._candidates(query, count), max(1, FRAMES_AT_ONCE // self.cache.clips.times.shape[1])
-        if self.in_memory:
-            blocks = [self.in_memory]
-        elif len(rows) < len(self.cache.clips.video):
-            blocks = (self._stored(rows[start : start + size]) for start in range(0, len(rows), size))
-        else:
-            blocks = (self._stored(slice(start, start + size)) for start in range(0, len(rows), size))
-        scores = torch.cat([clip_scores(query[None], block, [self.scorer])[0, 0] for block in blocks])
-        scores, order = refuse_unless_finite(scores, self.cache.path).topk(min(count, len(scores)))
+    def __init__(self, cache: Cache, earlier: "Ranker | None" = None) -> None:
+        self.cache, self.scorer = cache, cache_scorer(cache, cache.scoring)
+        hubness, self.frames = cache.clips.hubness, cache.clips.times.shape[1]
+        # Less its mean, which changes no rank, and keeps scores near the cosines.
+        self.hubs = None if hubness is None else hubness - hubness.mean()
+        self.candidates = Candidates(cache, earlier.candidates.shortlists if earlier else {})
+        unlisted = ~self.candidates.listed
+        self.held = unlisted & (not is_large(int(unlisted.sum()) * self.frames))
+        self.in_memory = [self._stored(np.flatnonzero(self.held))] if self.held.any() else []
+
+    def best(
+        self, query: Tensor, count: int, within: np.ndarray | None = None, worded: bool = True
+    ) -> tuple[list[int], list[float]]:
+        """Rows of the cache's clips, and their scores. `within` [C] says which may be among them."""
+        within, scorer = np.ones_like(self.held) if within is None else within, self.scorer if worded else BestFrame()
+        read, listed = within & ~self.held, self.candidates.listed
+        # A shortlist knows single frames, so it can stand in only for scores that go by the best of those.
+        if isinstance(scorer, BestFrame | Affinity) and (read & listed).sum() * self.frames > FEW_FRAMES:
+            read = (read & ~listed) | self.candidates.pick(query, scorer, self.hubs if worded else None, count, within)
+        rows = np.concatenate([np.flatnonzero(self.held), np.flatnonzero(read)])
+        blocks = (block if worded else replace(block, hubs={}) for block in self._blocks(np.flatnonzero(read)))
+        scores = torch.cat([clip_scores(query[None], block, [scorer])[0, 0] for block in blocks])
+        scores, rows = refuse_unless_finite(scores, self.cache.path)[within[rows]], rows[within[rows]]
+        scores, order = scores.topk(min(count, len(scores)))
         return rows[order.numpy()].tolist(), scores.tolist()
 
-    def curves(self, query: Tensor, rows: slice) -> Tensor:
+    def curves(self, query: Tensor, rows: slice, worded: bool = True) -> Tensor:
         """[C,T]"""
-        return frame_curves(query[None], self._stored(rows), self.scorer)[..., 0]
+        size, curves = max(1, FRAMES_AT_ONCE // self.frames), []
+        for start in range(rows.start, rows.stop, size):
+            block = self._stored(slice(start, min(start + size, rows.stop)))
+            block, scorer = (block, self.scorer) if worded else (replace(block, hubs={}), BestFrame())
+            curves.append(frame_curves(query[None], block, scorer)[..., 0])
+        return torch.cat(curves)
 
-    def _candidates(self, query: Tensor, count: int) -> np.ndarray:
-        """The shortlist knows single frames, so it can stand in only for scores that go by the best of those."""
-        if not (self.shortlist and isinstance(self.scorer, BestFrame | Affinity)):
-            return np.arange(len(self.cache.clips.video))
-        top_k = self.scorer.top_k if isinstance(self.scorer, Affinity) else 1
-        wanted, frames = BEST_FRAME_BUDGET if top_k == 1 else WEIGHTED_BUDGET
-        clips, places, scores, grams = self.shortlist.rough_frames(query.numpy(), max(frames, 32 * count), top_k)
-        hubs = torch.from_numpy(0 * scores if self.hubs is None else self.hubs[clips[:, None], places])[..., None]
-        rough = Match(query[None], Stored(torch.empty(*scores.shape, 0), hubs={FRAMES: hubs}))
-        rough.cosines, rough.stored.gram = torch.from_numpy(scores)[..., None] + hubs, torch.from_numpy(grams)
-        return np.sort(
-            clips[self.scorer.score(rough)[:, 0].topk(min(max(wanted, 4 * count), len(clips))).indices.numpy()]
-        )
+    def _blocks(self, rows: np.ndarray) -> Iterator[Stored]:
+        yield from self.in_memory
+        size = max(1, FRAMES_AT_ONCE // self.frames)
+        yield from (self._stored(rows[start : start + size]) for start in range(0, len(rows), size))
 
     def _stored(self, rows: np.ndarray | slice) -> Stored:
+        if isinstance(rows, np.ndarray) and rows[-1] - rows[0] == len(rows) - 1:  # HDF5 reads a slice much faster
+            rows = slice(int(rows[0]), int(rows[-1]) + 1)
         clips = self.cache.clips
         frames, tokens = torch.from_numpy(clips.embeddings[rows]).float(), None
         if self.cache.scoring.pooling == "contextualizer":

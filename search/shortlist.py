@@ -4,59 +4,88 @@ It is scanned whole. Sentences lie far from all frames in CLIP's space, which su
 """
 
 import glob
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ..cache.contents import Cache
-from ..common.console import progress
+from ..cache.volumes import Volumes
+from ..common.console import Advance, progress
 from ..common.extras import need
 from ..common.files import atomic, through_link
 
 EXACT_FRAMES = 250_000  # up to here, scoring every frame is instant
-TRAINING_CLIPS, FRAMES_AT_ONCE = 2048, 1 << 16
-# Clips to score exactly, and frames to ask the index for. A weighted score can come from several frames that
-# are only fairly good, so it takes a longer look.
-BEST_FRAME_BUDGET, WEIGHTED_BUDGET = (1024, 8_000), (6144, 800_000)
+VOLUME_FRAMES = 100_000
+TRAINING_CLIPS, FRAMES_AT_ONCE = 2048, 1 << 14
 HUB_WEIGHT = 0.1  # about the size of a sentence's largest numbers
 GRAM_STEPS = 127  # cosines between a clip's frames are kept in a byte
 
 
-def needs_shortlist(cache: Cache) -> bool:
-    return cache.clips.times.size > EXACT_FRAMES
+@dataclass(frozen=True)
+class Shelf:
+    """Clips that share a shortlist: a full volume, or all of a large cache that has no volumes."""
+
+    index: Path  # named by what it holds, so that one which is behind is never read
+    embeddings: Any
+    rows: np.ndarray  # in the cache; of copies of a video, only one's
 
 
-def relative_hubness(cache: Cache) -> np.ndarray | None:
-    """[C,T], less its mean. That changes no rank, and keeps scores near the cosines."""
-    return None if cache.clips.hubness is None else cache.clips.hubness - cache.clips.hubness.mean()
+def is_large(frames: int) -> bool:
+    return frames > EXACT_FRAMES
 
 
-def index_path(cache: Cache) -> Path:
-    """Named by what the cache holds, so that one which is behind is never read."""
-    assert cache.path
+def fills_a_volume(frames: int) -> bool:
+    return frames >= VOLUME_FRAMES
+
+
+def originals(cache: Cache) -> np.ndarray:
+    """[C]: for each clip, the row by which its shelf knows it."""
+    volumes, rows = cache.clips.embeddings, np.arange(len(cache.clips.video))
+    return _rows_by_place(volumes)[volumes.places] if isinstance(volumes, Volumes) else rows
+
+
+def shelves(cache: Cache) -> list[Shelf]:
+    embeddings = cache.clips.embeddings
+    if isinstance(embeddings, Volumes):
+        volumes = zip(embeddings.paths, embeddings.arrays, np.split(_rows_by_place(embeddings), embeddings.starts[1:]))
+        every = [Shelf(path.with_suffix(".faiss"), array, rows) for path, array, rows in volumes]
+        return [shelf for shelf in every if fills_a_volume(len(shelf.rows) * embeddings.shape[1])]
+    if not (cache.path and is_large(cache.clips.times.size)):
+        return []
     file = through_link(cache.path)
-    return file.with_name(f".{file.name}.{cache.about.fingerprints['clips']}.faiss")
+    index = file.with_name(f".{file.name}.{cache.about.fingerprints['clips']}.faiss")
+    return [Shelf(index, embeddings, np.arange(len(embeddings)))]
+
+
+def _rows_by_place(volumes: Volumes) -> np.ndarray:
+    rows = np.zeros(volumes.starts[-1], int)
+    rows[volumes.places] = np.arange(len(volumes))
+    return rows
 
 
 def keep_in_step(cache: Cache) -> None:
     """The caller holds the cache's lock."""
     assert cache.path
-    path = index_path(cache)
-    if needs_shortlist(cache) and not path.exists():
-        index, mean, grams = _build(cache.clips.embeddings, relative_hubness(cache))
-        with atomic(path) as scratch, scratch.open("wb") as file:
-            faiss = need("faiss", "search")
-            faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))
-            np.save(file, mean)
-            np.save(file, grams)
-    for other in path.parent.glob(f".{glob.escape(through_link(cache.path).name)}.{'?' * 16}.faiss"):
-        if other != path:
-            other.unlink()
+    wanted, file = shelves(cache), through_link(cache.path)
+    missing = [shelf for shelf in wanted if not shelf.index.exists()]
+    with progress("Building the shortlist", sum(len(shelf.rows) for shelf in missing)) as advance:
+        for shelf in missing:
+            hubness = None if cache.clips.hubness is None else cache.clips.hubness[shelf.rows]
+            index, mean, grams = _build(
+                shelf.embeddings, None if hubness is None else hubness - hubness.mean(), advance
+            )
+            with atomic(shelf.index) as scratch, scratch.open("wb") as stream:
+                faiss = need("faiss", "search")
+                faiss.write_index(index, faiss.PyCallbackIOWriter(stream.write))
+                np.save(stream, mean)
+                np.save(stream, grams)
+    for other in set(file.parent.glob(f".{glob.escape(file.name)}.{'?' * 16}.faiss")) - {each.index for each in wanted}:
+        other.unlink()
 
 
-def _build(embeddings: Any, hubness: np.ndarray | None) -> tuple[Any, np.ndarray, np.ndarray]:
+def _build(embeddings: Any, hubness: np.ndarray | None, advance: Advance) -> tuple[Any, np.ndarray, np.ndarray]:
     faiss, (clips, frames, _), random = need("faiss", "search"), embeddings.shape, np.random.default_rng(0)
 
     def with_hubness(vectors: np.ndarray, rows: Any) -> np.ndarray:
@@ -81,12 +110,11 @@ def _build(embeddings: Any, hubness: np.ndarray | None) -> tuple[Any, np.ndarray
     codes = faiss.index_factory(width, f"PQ{width // 2}x4fs", faiss.METRIC_INNER_PRODUCT)
     codes.train((sample - mean) @ for_frames)
     size, grams = max(1, FRAMES_AT_ONCE // frames), np.empty((clips, frames, frames), np.int8)
-    with progress("Building the shortlist", clips) as advance:
-        for start in range(0, clips, size):
-            some = embeddings[start : start + size].astype(np.float32)
-            codes.add((with_hubness(some, slice(start, start + size)).reshape(-1, width) - mean) @ for_frames)
-            grams[start : start + size] = np.rint(GRAM_STEPS * (some @ some.mT))
-            advance(min(size, clips - start))
+    for start in range(0, clips, size):
+        some = embeddings[start : start + size].astype(np.float32)
+        codes.add((with_hubness(some, slice(start, start + size)).reshape(-1, width) - mean) @ for_frames)
+        grams[start : start + size] = np.rint(GRAM_STEPS * (some @ some.mT))
+        advance(len(some))
     transform = faiss.LinearTransform(width, width, False)
     faiss.copy_array_to_vector(for_queries.T.ravel(), transform.A)
     transform.is_trained = True
@@ -94,24 +122,14 @@ def _build(embeddings: Any, hubness: np.ndarray | None) -> tuple[Any, np.ndarray
 
 
 class Shortlist:
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, path: Path) -> None:
         faiss = need("faiss", "search")
-        with index_path(cache).open("rb") as file:
+        with path.open("rb") as file:
             self.index = faiss.read_index(faiss.PyCallbackIOReader(file.read))
             self.mean, self.grams = np.load(file), np.load(file)
 
-    def rough_frames(self, query: np.ndarray, asked: int, top_k: int) -> tuple[np.ndarray, ...]:
-        """The clips [C] of the frames that look best, then the places [C,k], scores [C,k] and Grams of their best k.
-
-        Where fewer than k of a clip's frames look good, the other scores are -1.
-        """
-        query = np.pad(query, (0, len(self.mean) - len(query)), constant_values=-HUB_WEIGHT)
-        (scores,), (found,) = self.index.search(query[None], min(self.index.ntotal, asked))
-        clip, frame = np.divmod(found[found >= 0], self.grams.shape[1])
-        row, clips = pd.factorize(clip)
-        place = pd.Series(row).groupby(row).cumcount().to_numpy()
-        kept = np.flatnonzero(place < top_k)
-        cosines, frames = np.full((len(clips), top_k), -1, np.float32), np.zeros((len(clips), top_k), int)
-        cosines[row[kept], place[kept]], frames[row[kept], place[kept]] = scores[kept] + self.mean @ query, frame[kept]
-        grams = self.grams[clips[:, None, None], frames[:, :, None], frames[:, None]]
-        return clips, frames, cosines, grams / np.float32(GRAM_STEPS)
+    def best_frames(self, query: np.ndarray, count: int, less_hubness: bool) -> tuple[np.ndarray, ...]:
+        """The clips, places and rough scores of the frames that look best. Hubness counts from the shelf's mean."""
+        query = np.pad(query, (0, len(self.mean) - len(query)), constant_values=-HUB_WEIGHT * less_hubness)
+        (scores,), (found,) = self.index.search(query[None], min(self.index.ntotal, count))
+        return *np.divmod(found[found >= 0], self.grams.shape[1]), scores[found >= 0] + self.mean @ query

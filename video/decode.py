@@ -11,9 +11,8 @@ from av.error import FFmpegError
 from av.video.frame import PictureType
 
 from ..common.errors import Unreadable
-from .packets import Packets, scan
+from .packets import Packets, open_packets, scan
 from .picture import AS_JPEG, MAX_PIXELS, Keeping, readable
-from .streams import open_video, read_packets
 from .timeline import Timeline
 
 Choose = Callable[[Timeline], np.ndarray]  # indices of frames, in any shape
@@ -23,14 +22,32 @@ SKIPPABLE_CODECS = {"h264", "hevc", "vp8", "vp9", "av1"}
 LOST_IN_A_ROW = 3  # packets that give no frame. One alone may be a hidden reference, or half of an interlaced frame
 
 
-def sample_file(path: Path, choose: Choose, keeping: Keeping = AS_JPEG) -> tuple[Timeline, Kept]:
+class NothingDecodes(Unreadable):
+    pass
+
+
+def scan_file(path: Path) -> Packets:
     if path.stat().st_size == 0:
         raise Unreadable("it is empty")
     with readable():
         packets = scan(path)
-        timeline = _unless_mostly_damaged(packets.timeline())
+    _unless_mostly_damaged(packets.timeline())
+    return packets
+
+
+def sample_file(
+    path: Path, choose: Choose, keeping: Keeping = AS_JPEG, packets: Packets | None = None
+) -> tuple[Timeline, Kept]:
+    """From the whole file, or from those of its `packets` that are given."""
+    packets = packets or scan_file(path)
+    with readable():
+        timeline = packets.timeline()
         skippable = packets.groups_stand_alone and not packets.suspect.any()
-        if skippable and (kept := decode_skipping(path, packets, np.unique(choose(timeline)), keeping)):
+        if (
+            skippable
+            and choose(timeline).size
+            and (kept := decode_skipping(path, packets, np.unique(choose(timeline)), keeping))
+        ):
             return timeline, kept
         # The packets only predict the frames. Where they were wrong, the first pass shows what to take.
         timeline, kept = decode_straight(path, packets, choose(timeline), keeping)
@@ -45,10 +62,9 @@ def decode_straight(
     """Decode every frame, and note where that goes wrong."""
     wanted, pts, flawed, kept, failure = set(indices.flat), [], [], {}, "no frame comes out"
     broken = np.zeros(len(packets.pts), bool)
-    container, stream = open_video(path)
-    with container:
+    with open_packets(path, packets) as (stream, demuxed):
         keep = keeping.of_stream(stream.sample_aspect_ratio)
-        for position, packet in enumerate(chain(read_packets(container, stream), [None])):
+        for position, packet in enumerate(chain(demuxed, [None])):
             try:
                 frames = stream.codec_context.decode(packet)
             except FFmpegError as error:
@@ -61,7 +77,7 @@ def decode_straight(
                     flawed.append(len(pts))
                 pts.append(frame.pts)
     if not pts:
-        raise Unreadable(f"it is damaged, or its frames have over {MAX_PIXELS:,} pixels ({failure})")
+        raise NothingDecodes(f"it is damaged, or its frames have over {MAX_PIXELS:,} pixels ({failure})")
     stamps = np.array(pts, dtype=float)
     if packets.timed:
         lost = packets.shown & (packets.pts > stamps[0]) & ~np.isin(packets.pts, stamps)
@@ -69,7 +85,8 @@ def decode_straight(
         broken |= np.isin(packets.pts, stamps[flawed])
     else:
         broken[np.array(flawed, int).clip(max=len(broken) - 1)] = True
-    return _unless_mostly_damaged(packets.timeline(stamps, broken)), kept
+    timeline = packets.timeline(stamps, broken)
+    return _unless_mostly_damaged(timeline) if packets.skipped is None else timeline, kept
 
 
 def _unless_mostly_damaged(timeline: Timeline) -> Timeline:
@@ -85,13 +102,12 @@ def decode_skipping(path: Path, packets: Packets, indices: np.ndarray, keeping: 
     wanted = dict(zip(packets.pts[positions].tolist(), indices.tolist()))
     keyframes = set(packets.pts[packets.keyframe].tolist())
     kept = {}
-    container, stream = open_video(path)
-    with container:
+    with open_packets(path, packets) as (stream, demuxed):
         if stream.codec_context.codec.canonical_name not in SKIPPABLE_CODECS:
             return None
         keep = keeping.of_stream(stream.sample_aspect_ratio)
         try:
-            for frame in _needed_frames(read_packets(container, stream), stream, packets, positions):
+            for frame in _needed_frames(demuxed, stream, packets, positions):
                 if frame.is_corrupt or (frame.pts in keyframes and frame.pict_type != PictureType.I):
                     return None
                 if frame.pts in wanted:

@@ -32,15 +32,17 @@ def write_excerpt(source: Path, start: float, end: float, target: Path, height: 
         video = clip.add_stream("libx264", rate, {"crf": "18", "preset": "veryfast"})
         audio = clip.add_stream("aac", SAMPLE_RATE, layout="stereo") if audible else None
         moments = (start + (n + 0.5) / rate for n in range(max(1, round((end - start) * rate))))
-        pictures = _pictures(on_screen(source, moments), screen, video, rate)
-        for frame in heapq.merge(pictures, _sound(source, start, end), key=lambda frame: frame.time):
+        pictures = pictures_for(on_screen(source, moments), screen, video, rate)
+        for frame in heapq.merge(pictures, sound_between(source, start, end), key=lambda frame: frame.time):
             stream: Any = video if isinstance(frame, av.VideoFrame) else audio
             clip.mux(stream.encode(frame))
         for stream in filter(None, [video, audio]):
             clip.mux(stream.encode())
 
 
-def _pictures(frames: Iterator[av.VideoFrame], screen: Screen, stream: av.VideoStream, rate: Fraction) -> Iterator[Any]:
+def pictures_for(
+    frames: Iterator[av.VideoFrame], screen: Screen, stream: av.VideoStream, rate: Fraction
+) -> Iterator[Any]:
     """The first also gives `stream` its size and its tags."""
     shown, picture, encoder = None, av.VideoFrame(), stream.codec_context
     for number, frame in enumerate(frames):
@@ -58,7 +60,7 @@ def _pictures(frames: Iterator[av.VideoFrame], screen: Screen, stream: av.VideoS
         yield picture
 
 
-def _sound(source: Path, start: float, end: float) -> Iterator[av.AudioFrame]:
+def sound_between(source: Path, start: float, end: float) -> Iterator[av.AudioFrame]:
     resamplers: dict[tuple[str, str, int], av.AudioResampler] = {}  # a broadcast changes its layout midway
     written, total = 0, round((end - start) * SAMPLE_RATE)
     for time, frame in play(source, start, sound=True):
@@ -73,7 +75,11 @@ def _sound(source: Path, start: float, end: float) -> Iterator[av.AudioFrame]:
         if abs(late) > MAX_DRIFT or not written:
             samples = np.pad(samples, ((0, 0), (late, 0))) if late > 0 else samples[:, -late:]
         if (samples := samples[:, : total - written]).size:
-            piece = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples, np.float32), "fltp", "stereo")
-            piece.sample_rate, piece.time_base, piece.pts = SAMPLE_RATE, Fraction(1, SAMPLE_RATE), written
-            written += piece.samples
-            yield piece
+            yield sound_frame(samples, written)
+            written += samples.shape[1]
+
+
+def sound_frame(samples: np.ndarray, first: int) -> av.AudioFrame:
+    frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples, np.float32), "fltp", "stereo")
+    frame.sample_rate, frame.time_base, frame.pts = SAMPLE_RATE, Fraction(1, SAMPLE_RATE), first
+    return frame

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from mimetypes import MimeTypes
 from pathlib import Path
 
@@ -32,6 +32,9 @@ STILL_FORMATS = ("image2", "_pipe", "tty")  # FFmpeg also opens pictures, and te
 
 SYSTEM, UNREADABLE = "hidden folders, recycle bins or previews", "folders that cannot be read"
 OTHER_FILES, DANGLING = "files that are not videos", "links that lead nowhere"
+EXCLUDED = "excluded files or folders"
+
+Unwanted = Callable[[Path], bool]
 
 
 def may_be_video(path: Path) -> bool:
@@ -55,7 +58,7 @@ def is_video(path: Path) -> bool:
         )
 
 
-def walk(root: Path, skipped: Counter[str] | None = None) -> Iterator[Path]:
+def walk(root: Path, skipped: Counter[str] | None = None, unwanted: Unwanted | None = None) -> Iterator[Path]:
     """Every file that may be a video, and every folder of numbered frames. The rest is counted in `skipped`."""
     visited, skipped = set(), Counter() if skipped is None else skipped
     for folder, subfolders, files in os.walk(root, followlinks=True, onerror=lambda _: skipped.update([UNREADABLE])):
@@ -63,6 +66,12 @@ def walk(root: Path, skipped: Counter[str] | None = None) -> Iterator[Path]:
             subfolders.clear()
             continue
         visited.add(real)
+        if unwanted:
+            skipped[EXCLUDED] += len(subfolders) + len(files)
+            subfolders[:], files = (
+                [n for n in names if not unwanted(Path(folder, n))] for names in (subfolders, files)
+            )
+            skipped[EXCLUDED] -= len(subfolders) + len(files)
         ordinary = sorted(name for name in subfolders if name[0] != "." and name.lower() not in SYSTEM_FOLDERS)
         skipped[SYSTEM] += len(subfolders) - len(ordinary)
         subfolders[:] = ordinary
@@ -74,9 +83,9 @@ def walk(root: Path, skipped: Counter[str] | None = None) -> Iterator[Path]:
             yield Path(folder)
 
 
-def video_files(root: Path, skipped: Counter[str] | None = None) -> Iterator[Path]:
+def video_files(root: Path, skipped: Counter[str] | None = None, unwanted: Unwanted | None = None) -> Iterator[Path]:
     skipped = Counter() if skipped is None else skipped
-    for path in walk(root, skipped):
+    for path in walk(root, skipped, unwanted):
         if is_video(path):
             yield path
         elif not path.is_dir():

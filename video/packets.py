@@ -1,7 +1,10 @@
 """What a video's packets tell without being decoded: its frames' times, and where it may be damaged."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 
 import av
@@ -15,6 +18,7 @@ from .timeline import Timeline, merged
 
 # Containers whose packets carry true presentation times. AVI's are guessed, and wrong with B-frames.
 TIMED_CONTAINERS = {"mov", "matroska", "mpegts", "flv"}
+PER_PACKET = ("pts", "keyframe", "shown", "suspect", "zeroed", "after_hole", "places")
 ZEROS = bytes(64)
 ZERO_FREE_CODECS = {"h264", "hevc"}  # they escape every third zero in a row
 
@@ -29,11 +33,26 @@ class Packets:
     suspect: np.ndarray  # the demuxer distrusts it, or it holds a run of zeros
     zeroed: np.ndarray  # it holds zeros that its codec never writes
     after_hole: np.ndarray  # frames are missing just before it
+    places: np.ndarray  # where it lies in the file, in bytes; NaN if that is not known
     tick: float  # seconds
     origin: float | None  # the tick at which a player's clock reads zero
     last_length: float  # ticks
     frame_rate: float
     timed: bool
+    skipped: int | None = None  # if these are only a run of the stream's packets: how many come before them
+
+    def part(self, first: int, stop: int) -> "Packets":
+        """A run that starts at a keyframe. Each has a timestamp, as its place in the stream no longer tells."""
+        origin = self.origin if self.origin is not None else np.nan_to_num(np.fmin.reduce(self.pts))
+        arrays = {name: each[first:stop].copy() for name, each in vars(self).items() if name in PER_PACKET}
+        pts = np.where(np.isnan(arrays["pts"]), (self.seconds[first:stop] / self.tick + origin).round(), arrays["pts"])
+        arrays["after_hole"][0] = False
+        arrays["shown"] &= (pts >= pts[0]) | (not self.timed)  # the others need frames from before the keyframe
+        return replace(self, **arrays | {"pts": pts}, origin=float(origin), skipped=first)
+
+    @cached_property
+    def seconds(self) -> np.ndarray:
+        return self._seconds(self.pts)
 
     def timeline(self, pts: np.ndarray | None = None, broken: np.ndarray | None = None) -> Timeline:
         """Of frames with these timestamps, by default the packets' own, when those packets are `broken`."""
@@ -43,7 +62,7 @@ class Packets:
         if not broken.any():
             return Timeline(times, end)
         # What follows a broken packet is smeared until the next keyframe.
-        at, spans = self._seconds(self.pts), []
+        at, spans = self.seconds, []
         end, keyframes = max(end, at.max()), np.append(np.flatnonzero(self.keyframe), len(at))
         for packet in np.flatnonzero(broken & (self.group >= 0)).tolist():
             first = packet - int(self.after_hole[packet])
@@ -76,6 +95,40 @@ class Packets:
         times = (pts - (pts[known].min() if self.origin is None else self.origin)) * self.tick
         guessed = by_rate + np.interp(np.arange(len(pts)), known, (times - by_rate)[known])
         return np.where(np.isnan(times), guessed, times).clip(0)
+
+
+@contextmanager
+def open_packets(path: Path, packets: Packets) -> Iterator[tuple[av.VideoStream, Iterator[av.Packet]]]:
+    """The stream, and these packets of it. A run of them is reached by seeking, or else by reading up to it."""
+    container, stream = open_video(path)
+    with container:
+        run = _seek_to(container, stream, packets) if packets.skipped else read_packets(container, stream)
+        if run is not None:
+            yield stream, run if packets.skipped is None else _stamped(run, packets.pts)
+            return
+    container, stream = open_video(path)
+    with container:
+        yield stream, _stamped(islice(read_packets(container, stream), packets.skipped, None), packets.pts)
+
+
+def _seek_to(container: InputContainer, stream: av.VideoStream, packets: Packets) -> Iterator[av.Packet] | None:
+    if not (place := packets.places[0]) >= 0:
+        return None
+    with suppress(FFmpegError):
+        if clock_can_jump(container):
+            container.seek(int(place), unsupported_byte_offset=True)
+        else:
+            container.seek(int(packets.pts[0] - 1 / packets.tick), stream=stream)
+        rest = dropwhile(lambda each: (each.pos or 0) < place, (each for each in container.demux(stream) if each.size))
+        if (first := next(rest, None)) is not None and first.pos == place and first.is_keyframe:
+            return chain([first], rest)
+    return None
+
+
+def _stamped(run: Iterator[av.Packet], stamps: np.ndarray) -> Iterator[av.Packet]:
+    for stamp, packet in zip(stamps.tolist(), run):
+        packet.pts = int(stamp)
+        yield packet
 
 
 def read_duration(path: Path) -> float:
@@ -115,12 +168,13 @@ def scan(path: Path) -> Packets:
         for before in [] if kind.startswith("mov") or silence_is_zeros else gaps.tolist():
             after_hole[before + 1] = holds_hole(path, int(places[before] + sizes[before]), int(places[before + 1]))
         return Packets(
-            pts,
+            pts.copy(),
             keyframe > 0,
             shown=hidden == 0,
             suspect=(corrupt + zeros > 0) | after_hole,
             zeroed=(zeros > 0) & (stream.codec_context.name in ZERO_FREE_CODECS),
             after_hole=after_hole,
+            places=places.copy(),
             tick=tick,
             origin=None if container.start_time is None else container.start_time / av.time_base / tick,
             last_length=lengths[np.argmax(np.where(np.isnan(pts) | (hidden > 0), -np.inf, pts))],

@@ -12,20 +12,21 @@ from av.container import InputContainer
 from av.error import FFmpegError
 
 from ..common.errors import Unreadable
-from .picture import Squarer, readable
+from .picture import Screen, readable
 from .streams import clock_can_jump, keep_only, open_media, open_video, read_packets
 
 SEEK_MARGINS = (0, 15, None)  # seconds. Some formats land after the keyframe, and a raw stream cannot seek at all
+THUMBNAIL_HEIGHT = 320
 EPSILON = 1e-3  # times are stored to the millisecond
 
 
 def thumbnail(path: Path, time: float) -> bytes:
-    """A JPEG of the frame that is on screen at a time, as the model saw it."""
+    """A JPEG of the whole picture that is on screen at a time."""
     with readable():
         container, stream = open_video(path)
         with container:
-            squarer = Squarer(stream.sample_aspect_ratio)
-        return squarer.jpeg(next(on_screen(path, iter([time]))))
+            screen = Screen(stream.sample_aspect_ratio, THUMBNAIL_HEIGHT)
+        return screen.jpeg(next(on_screen(path, iter([time]))))
 
 
 def on_screen(path: Path, moments: Iterator[float]) -> Iterator[av.VideoFrame]:

@@ -11,6 +11,7 @@ from ..common.errors import Unreadable
 from ..common.formats import digest
 from .decode import sample_file
 from .frame_folder import Media, sample_folder
+from .packets import Packets
 from .picture import AS_JPEG, Keeping
 from .timeline import Spans, Timeline
 
@@ -31,6 +32,7 @@ class ClipPlan:
     events: tuple[tuple[float, float], ...] = ()
     slots: int = 1  # events a clip, or steps of a fixed rate
     fps: float | None = None
+    windows: tuple[tuple[float, float], ...] = ()  # if only these are wanted, of those that `window` makes
 
     @property
     def fingerprint(self) -> str:
@@ -54,6 +56,8 @@ class ClipPlan:
             return self._steps(timeline, self.fps)
         if self.events:
             spans = np.minimum([*self.events, *self.events[-1:] * (-len(self.events) % self.slots)], end)
+        elif self.windows:
+            spans = np.array(self.windows)
         else:
             edges = np.linspace(first, end, 1 + self.clips(end - first))
             spans = np.stack([edges[:-1], edges[1:]], 1)
@@ -91,10 +95,14 @@ class Clip:
 
 
 def sample_clips(
-    media: Media, plan: ClipPlan, frame_rate: float | None = None, keeping: Keeping = AS_JPEG
+    media: Media,
+    plan: ClipPlan,
+    frame_rate: float | None = None,
+    keeping: Keeping = AS_JPEG,
+    packets: Packets | None = None,
 ) -> list[Clip]:
     if isinstance(media, Path) and not media.is_dir():
-        timeline, kept = sample_file(media, plan.choose, keeping)
+        timeline, kept = sample_file(media, plan.choose, keeping, packets)
     elif frame_rate:
         timeline, kept = sample_folder(media, frame_rate, plan.choose, keeping)
     else:

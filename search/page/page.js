@@ -1,87 +1,101 @@
-const [form, box, status, list, dialog, player, template] = ["form", "input", "#status", "ol", "dialog", "video", "template"].map(
-  (selector) => document.querySelector(selector),
-);
-const address = (path, values) => `${path}?${new URLSearchParams(values)}`;
-let pending;
+// Shows what the address names, and turns typing, pictures and keys into addresses.
+import { $, address, clock, json, make, nameOf, plural } from "./common.js";
+import { asked, go, goUnder, place } from "./place.js";
+import { followPlayer } from "./player.js";
+import { clearResults, showResults } from "./results.js";
+import { showStart } from "./start.js";
 
-function clock(seconds) {
-  const text = new Date(seconds * 1000).toISOString().slice(11, 19);
-  return text.replace(/^00:0?|^0/, "");
+const [box, status, sample] = [$("input[name=q]"), $("#status"), $("#sample")];
+const uploads = new Map(); // the pictures that this tab has searched by
+let [shown, pending] = [null, null];
+
+const tell = (notes) => $("#notes").replaceChildren(...notes.map((textContent) => make("p", { textContent })));
+
+function follow() {
+  const search = address("", { ...asked(), under: place().under });
+  if (shown !== (shown = search)) showSearch();
+  followPlayer();
 }
 
-async function search(q) {
+function showSearch() {
+  const { q, like, image, under } = place();
+  const [, video, time] = like?.match(/(.*)@(.*)/s) ?? [];
+  const subject = q ? `“${q}”` : video ? `${nameOf(video)} at ${clock(Number(time))}` : "your picture";
+  document.title = q || (asked() ? `Like ${subject}` : "prvr search");
+  box.value = q ?? "";
+  const picture = video ? address("thumbnail", { video, time }) : uploads.get(image);
+  sample.hidden = !picture;
+  if (picture) sample.src = picture;
+  Object.assign($("#under"), { hidden: !under, textContent: `Only in ${nameOf(under ?? "")}` });
+
+  const signal = begin(asked() ? "Searching…" : "");
+  const answered = ({ videos, notes, results }) => {
+    const among = under ? "" : ` among ${plural(videos, "video")}`;
+    status.textContent = `${results.length ? "The best" : "There are no other"} moments ${q ? "for" : "like"} ${subject}${among}.`;
+    const weak = results.length && results.every((hit) => hit.weak);
+    tell([...notes, ...(weak ? ["Nothing matches this well. These are only the nearest moments."] : [])]);
+  };
+  (asked() ? showResults(signal, answered) : showStart(signal, tell)).catch(fail);
+}
+
+function begin(message) {
   pending?.abort();
   pending = new AbortController();
-  status.textContent = "Searching…";
-  try {
-    const response = await fetch(address("api/search", { q, top: 24, timelines: true }), { signal: pending.signal });
-    const answer = await response.json();
-    if (!response.ok) throw new Error(answer.detail);
-    list.replaceChildren(...answer.results.map(card));
-    status.textContent = `The best moments for “${q}” among ${answer.videos.toLocaleString()} videos, by ${answer.model}.`;
-  } catch (error) {
-    if (error.name === "AbortError") return;
-    list.replaceChildren();
-    status.textContent = error instanceof TypeError ? "The server has stopped. Start prvr-search serve again." : error.message;
-  }
+  status.textContent = message;
+  $("#start").hidden = true;
+  clearResults();
+  tell([]);
+  scrollTo(0, 0);
+  return pending.signal;
 }
 
-function card(hit) {
-  const item = template.content.cloneNode(true);
-  const part = (selector) => item.querySelector(selector);
-  const scores = hit.timeline.map(([, score]) => score);
-  const [low, high] = [Math.min(...scores), Math.max(...scores)];
-  const across = (time) => (100 * time) / hit.duration;
-  const points = hit.timeline.map(([time, score]) => `${across(time)},${92 - (84 * (score - low)) / (high - low || 1)}`);
-  part("polyline").setAttribute("points", points.join(" "));
-  part("rect").setAttribute("x", across(hit.start));
-  part("rect").setAttribute("width", Math.max(3, across(hit.end - hit.start)));
-  part("img").onerror = (event) => event.target.remove();
-  part("img").src = address("thumbnail", { video: hit.video, time: hit.peak });
-  part("b").textContent = hit.video.split(/[\\/]/).pop();
-  part("span").textContent = `${clock(hit.start)}–${clock(hit.end)} · ${hit.score.toFixed(3)}`;
-  part("button").title = hit.video;
-  part("button").onclick = () => play(hit);
-  return item;
+function fail(error) {
+  if (error.name === "AbortError") return;
+  shown = null;
+  status.textContent = "";
+  $("#more").textContent = $("#results li") ? error.message : "";
+  tell([error.message]);
 }
 
-function play({ video, start, end }) {
-  const caption = document.querySelector("#playing");
-  const load = (source, note, otherwise) => {
-    caption.textContent = `${video}, from ${clock(start)}${note}`;
-    player.onerror = otherwise;
-    // A browser that knows the sound's codec but not the picture's plays without an error.
-    player.onloadedmetadata = () => player.videoWidth || otherwise();
-    player.src = source;
-    player.play().catch(() => {});
-  };
-  const giveUp = () => (caption.textContent = `${video} cannot be played. It may be unmounted or damaged.`);
-  const preview = () => load(address("preview", { video, start, end }), " (a converted preview)", giveUp);
-  load(`${address("video", { video })}#t=${start}`, "", preview);
-  dialog.showModal();
+async function searchByPicture(file) {
+  if (!file) return;
+  const signal = begin("Reading the picture…");
+  const { image } = await json("api/search", { top: 1 }, { method: "POST", body: file, signal });
+  uploads.set(image, URL.createObjectURL(file));
+  shown = null;
+  go({ image, under: place().under });
 }
 
-function followAddress() {
-  box.value = new URLSearchParams(location.search).get("q") ?? "";
-  if (box.value) search(box.value);
-}
-
-form.onsubmit = (event) => {
+$("form").onsubmit = (event) => {
   event.preventDefault();
-  history.pushState(null, "", address("", { q: box.value }));
-  search(box.value);
+  shown = null; // the same sentence may find more by now
+  go({ q: box.value.trim(), under: place().under });
 };
-dialog.onclose = () => player.pause();
+$("#home").onclick = (event) => {
+  event.preventDefault();
+  go({});
+};
+$("#under").onclick = () => goUnder(null);
+$("#by-picture").onclick = () => $("#picture").click();
+$("#picture").onchange = ({ target }) => searchByPicture(target.files[0]).catch(fail).finally(() => (target.value = ""));
+sample.onerror = () => (sample.hidden = true);
+document.onpaste = (event) => searchByPicture(event.clipboardData.files[0]).catch(fail);
+document.ondragover = (event) => event.preventDefault();
+document.ondrop = (event) => {
+  if (event.dataTransfer.files.length) event.preventDefault();
+  searchByPicture(event.dataTransfer.files[0]).catch(fail);
+};
 document.onkeydown = (event) => {
-  if (dialog.open) return;
-  const cards = [...list.querySelectorAll("button")];
+  if ($("dialog").open || event.altKey || event.ctrlKey || event.metaKey || event.isComposing) return;
+  const grid = asked() ? $("#results") : $("#examples");
+  const cards = [...grid.querySelectorAll(".open")];
   const at = cards.indexOf(document.activeElement);
-  const columns = getComputedStyle(list).gridTemplateColumns.split(" ").length;
-  const step = at < 0 ? { ArrowDown: 1 } : { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns };
+  const columns = getComputedStyle(grid).gridTemplateColumns.split(" ").length;
+  const step = at >= 0 ? { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns } : event.target === box ? { ArrowDown: 1 } : {};
   if (event.key in step) (at + step[event.key] < 0 ? box : cards[at + step[event.key]])?.focus();
   else if (event.key === "/" && event.target !== box) box.select(), box.focus();
   else return;
   event.preventDefault();
 };
-onpopstate = followAddress;
-followAddress();
+onpopstate = follow;
+follow();

@@ -14,7 +14,7 @@ from support import command, slow_score, write_video
 from prvr import UserError
 from prvr.cache import build_cache, encode, open_cache
 from prvr.common.files import exclusive
-from prvr.search import index_folder, open_library, shortlist, writer
+from prvr.search import index_folder, open_library, ranker, shortlist, writer
 
 
 @pytest.fixture
@@ -136,13 +136,13 @@ def test_clips_are_cut_out(folder, capsys):
             assert clip.duration / 1e6 == pytest.approx(result["end"] - result["start"], abs=0.51)
 
 
-def test_a_large_library_keeps_a_shortlist_in_step_and_is_exact_without_it(folder, monkeypatch):
+def test_a_large_library_in_one_file_gets_a_shortlist_and_is_exact_without_it(folder, monkeypatch):
     exact = open_library().search("waves", 3)
-    monkeypatch.setattr(shortlist, "EXACT_FRAMES", 10)
+    monkeypatch.setattr(shortlist, "EXACT_FRAMES", 10), monkeypatch.setattr(ranker, "FEW_FRAMES", 0)
     with exclusive(Path("library.h5")):
         streaming = open_library()
     listed = open_library()
-    assert streaming.ranker.shortlist is None and listed.ranker.shortlist
+    assert not streaming.ranker.candidates.shortlists and listed.ranker.candidates.shortlists
     for library in (streaming, listed):
         assert [(hit.video, hit.start) for hit in library.search("waves", 3)] == [
             (hit.video, hit.start) for hit in exact
@@ -150,7 +150,4 @@ def test_a_large_library_keeps_a_shortlist_in_step_and_is_exact_without_it(folde
     (before,) = Path().glob(".*.faiss")
     write_video(folder / "new.mp4", seed=8)
     index_folder("videos")
-    assert (
-        not before.exists()
-        and open_library().ranker.shortlist.index.ntotal == open_cache("library.h5").clips.times.size
-    )
+    assert not before.exists() and Path("library.h5.volumes").is_dir()

@@ -12,7 +12,7 @@ from prvr.cache.file import write_cache
 from prvr.model import Scoring
 from prvr.model.matching import Stored
 from prvr.model.scores import clip_scores
-from prvr.search import ranker, shortlist
+from prvr.search import candidates, ranker, shortlist
 
 
 def recall(scoring, monkeypatch):
@@ -23,8 +23,8 @@ def recall(scoring, monkeypatch):
     clips = replace(clips, hubness=np.random.default_rng(2).normal(0.2, 0.1, (6000, 8)).astype(np.float32))
     write_cache(Path("a.h5"), replace(cache, about=SplitAbout(fingerprints={"clips": "0" * 16})), [clips], 6000)
     monkeypatch.setattr(shortlist, "EXACT_FRAMES", 10)
-    monkeypatch.setattr(ranker, "BEST_FRAME_BUDGET", (300, 1000))
-    monkeypatch.setattr(ranker, "WEIGHTED_BUDGET", (300, 8000))
+    monkeypatch.setattr(candidates, "BEST_FRAME_BUDGET", (300, 1000))
+    monkeypatch.setattr(candidates, "WEIGHTED_BUDGET", (300, 8000))
     listed, queries = ranker.Ranker(open_cache("a.h5")), torch.tensor(cache.queries.embeddings).float()
     exact = (
         clip_scores(
@@ -42,6 +42,6 @@ def recall(scoring, monkeypatch):
 def test_the_shortlist_finds_the_best_clips_and_one_of_noise_would_not(scoring, monkeypatch):
     assert recall(scoring, monkeypatch) > 0.95
     build = shortlist._build
-    monkeypatch.setattr(shortlist, "_build", lambda frames, hubness: build(frames[:][::-1], hubness[::-1]))
+    monkeypatch.setattr(shortlist, "_build", lambda frames, hubs, more: build(frames[:][::-1], hubs[::-1], more))
     next(Path().glob(".*.faiss")).unlink()
     assert recall(scoring, monkeypatch) < 0.2
