@@ -19,6 +19,7 @@ STAGES = [
     "scoring",
     "importing",
     "searching",
+    "lasting",
     "scaling",
     "growth",
 ]

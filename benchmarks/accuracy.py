@@ -9,17 +9,19 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from prvr.cache import build_cache
+from prvr.cache import build_cache, open_cache
 from prvr.eval import Gallery, captions
 from prvr.eval.bootstrap import interval, resampled_means
 from prvr.eval.metrics import hits
 from prvr.prep import prepare
-from prvr.search import index_folder, open_library
+from prvr.search import Library, index_folder, open_library
 from prvr.search.ranker import Ranker
 from prvr.train import train
 
 from .inputs import Inputs
+from .libraries import seeds
 
 PLAIN, SIGLIP = "ViT-B-32", "ViT-B-16-SigLIP2"
 Ranked = tuple[str, np.ndarray, np.ndarray]  # a row's name, and each query's rank and video
@@ -42,6 +44,30 @@ def searching(inputs: Inputs, reels: Path) -> Iterator[Ranked]:
 
 def _without_hubness(ranker: Ranker) -> Ranker:
     return Ranker(replace(ranker.cache, clips=replace(ranker.cache.clips, hubness=None)))
+
+
+def weakness(inputs: Inputs) -> None:
+    """How often the first result is marked weak, in libraries that hold only some of the clips."""
+    assert inputs.data
+    table = pd.read_csv(inputs.data / "videos/msrvtt_480.csv")
+    print("\n| Model | Clips in the library | Weak, where the clip is not there | Weak, where it comes first |")
+    print("|---|---:|---:|---:|")
+    for backbone in (PLAIN, SIGLIP):
+        whole = open_cache(seeds(inputs, backbone))
+        library = open_library(whole)
+        queries, stems = list(map(library.ask, table["sentence"])), whole.videos["id"].map(lambda name: Path(name).stem)
+        for size in (30, 240):
+            absent, right = [], []
+            for first in range(0, len(stems), size):
+                rows = slice(*np.searchsorted(whole.clips.video, [first, first + size]))
+                some = Library(replace(whole, clips=whole.clips.rows(rows)), library)
+                for query, own in zip(queries, table["video_id"]):
+                    (hit,) = some.search(query, 1)
+                    absent += [hit.weak] * (own not in set(stems[first : first + size]))
+                    right += [hit.weak] * (Path(hit.video).stem == own)
+            print(
+                f"| {backbone} | {size} | {np.mean(absent):.0%} of {len(absent):,} | {np.mean(right):.0%} of {len(right)} |"
+            )
 
 
 def training(inputs: Inputs, reels: Path) -> Iterator[Ranked]:
@@ -101,6 +127,7 @@ if __name__ == "__main__":
     make = [sys.executable, options.data / "make_reels.py"]
     reels = inputs.made("reels", lambda path: subprocess.run([*make, path], check=True))
     show(searching(inputs, reels))
+    weakness(inputs)
     show(training(inputs, reels))
     show(on_features(inputs))
     captioning(inputs, reels)

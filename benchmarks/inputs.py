@@ -36,6 +36,12 @@ class Inputs:
         (self.folder / name).mkdir(parents=True)
         return self.folder / name
 
+    def folder_of(self, *videos: Path) -> Path:
+        folder = self.scratch("videos")
+        for video in videos:
+            (folder / video.name).symlink_to(video.resolve())
+        return folder
+
     def real_videos(self) -> list[Path]:
         return sorted(self.data.glob("videos/charades/*.mp4")) if self.data else []
 

@@ -30,7 +30,9 @@ def checksums():
 
 def test_prep_decodes_again_what_was_misread_and_leaves_the_rest(monkeypatch):
     before, upgraded, fresh = checksums(), pack_folder(frames=2), pack_folder(frames=2, out="fresh")
-    assert all(np.array_equal(*pair) for name in fresh for pair in zip(upgraded[name], fresh[name]))
+    for name, (pictures, times) in fresh.items():  # those that stay are from an older FFmpeg's scaler
+        assert abs(upgraded[name][0] - 1.0 * pictures).mean() <= 3 * (name in RIGHT)
+        assert np.array_equal(upgraded[name][1], times)
     assert {name for name, _ in before.items() & checksums().items()} == RIGHT
     files = contents("shards/custom")
     monkeypatch.setattr(upgrade, "was_sampled_rightly", None)  # nor is anything checked twice
@@ -41,7 +43,7 @@ def test_prep_decodes_again_what_was_misread_and_leaves_the_rest(monkeypatch):
 @pytest.mark.weights
 def test_index_encodes_again_what_was_misread_and_leaves_the_rest(capsys):
     index_folder("videos")
-    assert "Indexed 6 new videos. library.h5 holds 8." in capsys.readouterr().err
+    assert "Indexed 6 new videos. library.h5 holds 8 videos" in capsys.readouterr().err
     index_folder("videos", "fresh.h5", fps=0.1, backbone="ViT-B-32")
     upgraded, fresh = open_cache("library.h5"), open_cache("fresh.h5")
     assert upgraded.videos.equals(fresh.videos) and np.array_equal(upgraded.clips.times, fresh.clips.times)

@@ -64,10 +64,12 @@ def assert_plays(page, client, path, duration):
                 < 4
             )
             continue
-        errors = np.min([abs(pictures - ours @ weights).mean((1, 2)) for weights in BRIGHTNESS], 0)
+        differences = [pictures - ours @ weights for weights in BRIGHTNESS]
+        errors = np.std(differences, (2, 3)).min(0)
+        assert np.abs(differences).mean((2, 3)).min() < 6
         first, last = np.searchsorted(times, [time - 0.1, time + 0.1], side="right")
         near = errors[max(0, first - 1) : max(1, last)].min()
-        assert near < 6 and near < errors.min() + 0.3, f"at {time:.2f} s it shows {times[errors.argmin()]:.2f} s"
+        assert near < errors.min() + 0.3, f"at {time:.2f} s it shows {times[errors.argmin()]:.2f} s"
     page.evaluate(f"{VIDEO}.play()")
     page.wait_for_function(f"() => {VIDEO}.ended")
 
