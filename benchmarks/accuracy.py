@@ -65,9 +65,8 @@ def weakness(inputs: Inputs) -> None:
                     (hit,) = some.search(query, 1)
                     absent += [hit.weak] * (own not in set(stems[first : first + size]))
                     right += [hit.weak] * (Path(hit.video).stem == own)
-            print(
-                f"| {backbone} | {size} | {np.mean(absent):.0%} of {len(absent):,} | {np.mean(right):.0%} of {len(right)} |"
-            )
+            shares = (f"{np.mean(marks):.0%} of {len(marks):,}" for marks in (absent, right))
+            print(f"| {' | '.join([backbone, str(size), *shares])} |")
 
 
 def training(inputs: Inputs, reels: Path) -> Iterator[Ranked]:

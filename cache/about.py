@@ -31,6 +31,7 @@ class SplitAbout(About):
     event_slots: int | None = None
     fps: float | None = None  # if its frames were sampled at a fixed rate
     imported: bool = False  # whether its features are from other tools' files
+    sentences: str | None = None  # the encoder, if its frames are lines of timed text
     one_space: bool = True  # whether a query's vector can be compared with a frame's
     queries_cut: int = 0
     picture_mismatch: str | None = None  # a sentence, if the frames are not the picture that the model wants
@@ -62,6 +63,7 @@ class LibraryAbout(About):
     unfinished: list[str] = field(default_factory=list)  # fingerprints of long videos of which only a part is here
     away: dict[str, str] = field(default_factory=dict)  # the fingerprints of files that are gone, by their paths
     unreadable: dict[str, str] = field(default_factory=dict)  # the cause, by the file's path
+    worded: bool = False  # whether the file beside it holds timed text
     excluded: dict[str, list[str]] = field(default_factory=dict)  # patterns, by the folder that they were given for
 
 

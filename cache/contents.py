@@ -129,6 +129,7 @@ class Cache:
     events: pd.DataFrame | None = None  # every annotator's; the queries are then the events, in order
     path: Path | None = None
     tokens: Tokens | None = None
+    lines: pd.DataFrame | None = None  # in a cache of timed text, whose frames they are: video, start, end and text
 
     def __repr__(self) -> str:
         clips, frames = self.clips.times.shape if self.clips.times.ndim == 2 else (0, 0)

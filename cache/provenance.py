@@ -76,6 +76,8 @@ def name_model(adapter: Adapter, run: Path | None) -> str:
 
 
 def describe_model(cache: Cache) -> str:
+    if cache.lines is not None:
+        return f"timed text, by {cache.data.sentences}"
     run, current = run_of(cache), adapter_now(cache)
     name = name_model(cache.adapter, run)
     if run and current is None:

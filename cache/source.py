@@ -67,7 +67,7 @@ def source_of(adapter: Adapter, run: Path | None, shards: Path | str | None, spl
             f"Pack it with --frames {adapter.spec.frames}."
         )
     data = dataset.split(split)
-    bank = _bank(Dataset(trained_on) if trained_on else dataset, data)
+    bank = training_queries(Dataset(trained_on) if trained_on else dataset, data)
     return Source(adapter, data, run, bank, bank_is_its_own=bool(trained_on or not adapter.origin))
 
 
@@ -80,7 +80,7 @@ def overlap(adapter: Adapter, trained: list[str] | None, contents: list[str] | N
     }
 
 
-def _bank(trained_on: Dataset, evaluated: Split) -> list[str]:
+def training_queries(trained_on: Dataset, evaluated: Split) -> list[str]:
     """A seeded sample of the training queries, without any of a video that is being evaluated."""
     if "train" not in trained_on.info["splits"]:
         return []

@@ -39,8 +39,9 @@ CLIPS = pa.schema(
         **dict.fromkeys(["start", "end"], pa.float64()),
     }
 )
+LINES = pa.schema({"video_id": pa.string(), "start": pa.float64(), "end": pa.float64(), "text": pa.string()})
 QUERY_COLUMNS = ["id", "text", "video", "type", "false_text", "saliency"]
-SCHEMAS = {"videos": VIDEOS, "queries": QUERIES, "clips": CLIPS, "events": EVENTS}
+SCHEMAS = {"videos": VIDEOS, "queries": QUERIES, "clips": CLIPS, "events": EVENTS, "lines": LINES}
 
 
 def read_info(folder: Path) -> Json | None:
@@ -102,9 +103,9 @@ class Dataset:
                 f"{self.folder} has no {name} split, only {', '.join(self.info['splits'])}. "
                 f"Give prvr-prep the annotations for it."
             )
-        videos, queries = self._table("videos", name), self._table("queries", name)
-        clips = CLIPS.empty_table().to_pandas() if self.manifest_only else self._table("clips", name)
-        events = self._table("events", name) if self.sampling.events else None
+        videos, queries = self.table("videos", name), self.table("queries", name)
+        clips = CLIPS.empty_table().to_pandas() if self.manifest_only else self.table("clips", name)
+        events = self.table("events", name) if self.sampling.events else None
         rows = pd.Index(videos["video_id"])
         for table in (queries, clips, *([] if events is None else [events])):
             table["video"] = rows.get_indexer(pd.Index(table["video_id"]))
@@ -122,10 +123,10 @@ class Dataset:
     def damaged(self, name: str, how: str) -> UserError:
         return UserError(f"{self.folder}/{name} {how}. Copy it again, or delete it and run prvr-prep again.")
 
-    def _table(self, name: str, split: str) -> pd.DataFrame:
+    def table(self, name: str, split: str | None = None) -> pd.DataFrame:
         content = pa.BufferReader(self.read(f"{name}.parquet"))
         try:
-            table = pq.read_table(content, filters=[("split", "=", split)])
+            table = pq.read_table(content, filters=[("split", "=", split)] if split else None)
         except (pa.ArrowException, OSError):
             raise self.damaged(f"{name}.parquet", "is damaged") from None
         return table.to_pandas()
@@ -154,6 +155,15 @@ class Split:
     @cached_property
     def video_table(self) -> pd.DataFrame:
         return self.videos.rename(columns={"video_id": "id"}).filter(["id", "duration", "content", "other_captions"])
+
+    @cached_property
+    def lines(self) -> pd.DataFrame | None:
+        """Its timed text, in order: `video`, `start`, `end` and `text`."""
+        if not self.dataset.info.get("lines"):
+            return None
+        table = self.dataset.table("lines")
+        table.insert(0, "video", pd.Index(self.videos["video_id"]).get_indexer(pd.Index(table.pop("video_id"))))
+        return table.loc[table["video"] >= 0].sort_values("video", kind="stable", ignore_index=True)
 
     @cached_property
     def windows(self) -> np.ndarray:

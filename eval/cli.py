@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-from ..cache.options import AsJson, Device, named_cache, own_code
+from ..cache.options import AsJson, Device, Sentences, cache_options, named_cache, own_code
 from ..common.cli import new_app, run, taking
 from ..common.console import say, show
 from ..common.errors import UserError
@@ -34,6 +34,9 @@ def scoring_options(
         Literal["affinity", "mean", "windows", "contextualizer"] | None, Option(help="[default: the dataset's]")
     ] = None,
     rerank: Rerank = None,
+    tracks: Annotated[Literal["pictures", "words", "both"] | None, Option(help="[default: pictures]")] = None,
+    weight: Annotated[float | None, Option(help="Of words, with both. [default: chosen on train]")] = None,
+    sentences: Sentences = None,
     device: Device = None,
 ) -> Json:
     if best_frame and top_k not in (None, 1):
@@ -43,6 +46,9 @@ def scoring_options(
         "temperature": temperature,
         "threshold": threshold,
         "pooling": pooling,
+        "tracks": tracks,
+        "weight": weight,
+        "sentences": sentences,
     }
     return {name: value for name, value in options.items() if value is not None} | {"rerank": rerank, "device": device}
 
@@ -56,7 +62,22 @@ def grid_options(scoring: Json) -> Json:
     return scoring
 
 
-@taking(scoring_options, named_cache)
+@taking(scoring_options, cache_options)
+def scored_cache(scoring: Json, options: Json) -> "Cache":
+    """With words alone, no frame is needed."""
+    from ..cache.build import build_cache
+
+    cache = None if scoring.get("tracks") == "words" else build_cache(**options)
+    if cache and scoring.get("tracks") != "both":
+        return cache
+    from ..cache.words import words_cache
+
+    named = {name: options[name] for name in ("shards", "run", "split", "overwrite", "device")}
+    words = words_cache(options["cache"], sentences=scoring.get("sentences"), **named)
+    return cache or words
+
+
+@taking(scoring_options, scored_cache)
 def named_gallery(scoring: Json, cache: "Cache") -> "Gallery":
     from .gallery import Gallery
 
@@ -78,7 +99,7 @@ def grounding(gallery: "Gallery", as_json: AsJson = False) -> None:
     """How often a frame inside the query's moment ranks among the first K frames."""
     from .frames import grounding
 
-    _show(gallery.cache, gallery.frame_score, grounding(gallery), as_json)
+    _report(gallery, grounding(gallery), as_json, gallery.frame_score)
 
 
 @app.command()
@@ -102,7 +123,7 @@ def frames(gallery: "Gallery", plot: Plot = None, as_json: AsJson = False) -> No
 
         save_figure(purity_figure(result), plot)
         say(f"Drew {plot}.")
-    _show(gallery.cache, gallery.frame_score, result, as_json)
+    _report(gallery, result, as_json, gallery.frame_score)
 
 
 @app.command()
@@ -120,11 +141,11 @@ def transitions(
     result = transitions(gallery)
     save_figure(transitions_figure(gallery.cache, transition_curves(gallery), videos), plot)
     say(f"Drew {plot}.")
-    _show(gallery.cache, "the cosine of neighbouring frames", result, as_json)
+    _report(gallery, result, as_json, "the cosine of neighbouring frames")
 
 
 @app.command()
-@taking(grid_options, named_cache)
+@taking(grid_options, scored_cache)
 def sweep(scoring: Json, cache: "Cache", as_json: AsJson = False) -> None:
     """SumR for a grid of top-k, temperature and threshold, without training again."""
     from .gallery import Gallery
@@ -132,7 +153,7 @@ def sweep(scoring: Json, cache: "Cache", as_json: AsJson = False) -> None:
 
     result = sweep(gallery := Gallery(cache, **scoring))
     score = f"each of the grid's, with thresholds at temperature {gallery.scoring.temperature:g}{gallery.correction}"
-    _show(cache, score, result, as_json)
+    _report(gallery, result, as_json, score)
 
 
 @app.command()
@@ -244,7 +265,7 @@ def predictions(
 
 
 @app.command()
-@taking(scoring_options, named_cache)
+@taking(scoring_options, scored_cache)
 def submission(
     scoring: Json,
     cache: "Cache",
@@ -310,8 +331,8 @@ def _report_files(gallery: "Gallery", paths: list[Path], as_json: bool) -> None:
         show("\n".join(files))
 
 
-def _report(gallery: "Gallery", result: Result, as_json: bool) -> None:
-    _show(gallery.cache, str(gallery), result, as_json)
+def _report(gallery: "Gallery", result: Result, as_json: bool, score: str | None = None) -> None:
+    _show(gallery.cache, score or str(gallery), Result(result | {"tracks": gallery.tracks}, *result.tables), as_json)
 
 
 def _show(cache: "Cache", score: str, result: Result, as_json: bool) -> None:
@@ -325,6 +346,8 @@ def _print(about: Json, result: Result, as_json: bool) -> None:
         show(json.dumps(result | about))
         return
     show(f"Model: {about['model']}\nScore: {about['score']}")
+    if result.get("tracks", "pictures") != "pictures":
+        show(f"Tracks: {'words, where each line is a frame' if result['tracks'] == 'words' else 'pictures and words'}")
     show(f"Data:  {about['dataset']} ({about['protocol']}), {about['coverage']}")
     for table in result.tables:
         table.show()

@@ -19,14 +19,11 @@ CSV_HEADER = "query_id,query,rank,video_id,score,relevant"
 
 def top_videos(gallery: Gallery, count: int, rows: np.ndarray | slice = ALL) -> tuple[np.ndarray, np.ndarray]:
     """Scores and videos, each [Q,count], best first. As in the metrics, a query's own video loses ties."""
-    own, queries = (
-        torch.tensor(gallery.cache.queries.video[rows], device=gallery.device)[:, None],
-        gallery.queries[rows],
-    )
-    scores, videos = queries[:, :0], own[:, :0]
+    own = torch.tensor(gallery.cache.queries.video[rows], device=gallery.device)[:, None]
+    scores, videos = gallery.queries[rows, :0], own[:, :0]
     for block in gallery.blocks():
         here = torch.arange(block.videos.start, block.videos.stop, device=gallery.device).expand(len(own), -1)
-        new = gallery.video_scores(block, queries, [gallery.scorer])[0] - TIE * (here == own)
+        new = gallery.video_scores(block, rows, [gallery.scorer])[0] - TIE * (here == own)
         scores, videos = torch.cat([scores, new], 1), torch.cat([videos, here], 1)
         scores, order = scores.topk(min(count, scores.shape[1]))
         videos = videos.gather(1, order)

@@ -42,7 +42,7 @@ def curves_of(gallery: Gallery, query: np.ndarray, video: np.ndarray) -> Iterato
     for block in gallery.blocks(video):
         held = by_video[edges[block.videos.start] : edges[block.videos.stop]]
         asked, place = np.unique(query[held], return_inverse=True)
-        scores = gallery.frame_scores(block, gallery.queries[asked]).permute(2, 0, 1).cpu().numpy()
+        scores = gallery.frame_scores(block, asked).permute(2, 0, 1).cpu().numpy()
         for each in np.unique(video[held]).tolist():
             mine, rows = slice(*(edges[each : each + 2] - edges[block.videos.start])), clips.of_video(each)
             order, times = clips.in_order(rows)
@@ -62,7 +62,7 @@ def over_rivals(gallery: Gallery, reduce: Callable[[Tensor, slice], Tensor], com
         size = max(1, SCORES_AT_ONCE[gallery.device.type] // block.stored.frames[..., 0].numel())
         for first in range(0, len(video), size):
             rows = slice(first, first + size)
-            scores = gallery.frame_scores(block, gallery.queries[rows])
+            scores = gallery.frame_scores(block, rows)
             own = block.clip_video + block.videos.start == video[rows, None]
             folded[rows] = combine(
                 torch.column_stack([folded[rows], reduce(scores, rows).T.masked_fill(own, start)]), 1

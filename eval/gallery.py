@@ -10,8 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..cache.build import CacheOrPath
+from ..cache.build import CacheOrPath, as_cache
+from ..cache.contents import ALL, Cache
 from ..cache.scorer import cache_scorer
+from ..cache.words import words_cache
 from ..common.errors import UserError
 from ..common.settings import checked
 from ..model.device import pick_device
@@ -21,6 +23,11 @@ from ..model.scores import TILE_FRAMES, clip_scores, frame_curves, refuse_unless
 from ..model.spec import Scoring
 from .fitness import fit_to_score, unit_vectors
 from .ranks import reaching
+from .truth import Truth
+from .weighing import training_weight
+from .words import Rows, WeightedWords, WordScores
+
+TRACKS = ("pictures", "words", "both")
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,7 @@ class Block:
 class Gallery:
     """A cache, and how to score it: as its model was trained, but for the fields of `Scoring` given here.
 
+    `tracks` is "pictures", "words" or "both". With both, words count by a `weight` that the training split chooses.
     A test set that keeps its answers secret is refused, unless its rankings are to stay `unscored`.
     """
 
@@ -47,12 +55,24 @@ class Gallery:
         self,
         cache: CacheOrPath,
         *,
+        tracks: str | None = None,
+        weight: float | None = None,
+        sentences: str | None = None,
         rerank: str | None = None,
         device: str | None = None,
         unscored: bool = False,
         **scoring: Any,
     ) -> None:
-        cache = fit_to_score(cache)
+        if tracks not in (None, *TRACKS):
+            raise UserError(f"There are no tracks '{tracks}'. Choose from: {', '.join(TRACKS)}.")
+        if weight is not None and not (tracks == "both" and 0 <= weight < np.inf):
+            raise UserError("--weight is what words count for beside pictures. Give 0 or more, with --tracks both.")
+        cache = cache if tracks == "words" else as_cache(cache)
+        if not isinstance(cache, Cache) or tracks == "words" or cache.lines is not None:
+            if tracks not in (None, "words"):
+                raise UserError("That cache holds timed text alone. Name the cache of the frames.")
+            cache, tracks = _words_of(cache, sentences, device), "words"
+        cache, self.tracks = fit_to_score(cache), tracks or "pictures"
         self.cache, self.device, self.rerank = cache, pick_device(device), rerank
         if "top_k" in scoring and scoring.setdefault("threshold") is not None:
             raise UserError("A threshold takes the place of top-k. Give one of them.")
@@ -77,13 +97,34 @@ class Gallery:
         if rerank and not len(cache.bank):
             raise UserError(f"{cache.path} has no bank of training queries. Pack a train split, and build it again.")
         self.bank = self._unit(cache.bank) if rerank else None
+        self.words = WordScores(cache, self.device) if tracks == "words" else None
+        self.weight_is_given = weight is not None
+        if tracks == "both":
+            self.words = self._weighted_words(_words_of(cache, sentences, device), weight)
+
+    def _weighted_words(self, words: Cache, weight: float | None) -> WeightedWords:
+        if Truth.of_cache(words).key != Truth.of_cache(self.cache).key:
+            raise UserError(f"{words.path} has other videos or queries than {self.cache.path}. Build both alike.")
+
+        def scores_of(sample: Cache) -> Tensor:
+            gallery = Gallery(sample, rerank=self.rerank, device=str(self.device))
+            return torch.cat([gallery.video_scores(block, ALL, [self.scorer])[0] for block in gallery.blocks()], 1)
+
+        if weight is None:
+            weight = training_weight(self.cache, words, str(self), scores_of, str(self.device))
+        return WeightedWords(words, self.device, weight)
 
     def __str__(self) -> str:
         return f"{self.scoring}{self.correction}"
 
     @property
     def correction(self) -> str:
-        return ", corrected by the bank" if self.rerank else ""
+        words = ", plus the query's exact words" * (self.tracks == "words")
+        if isinstance(self.words, WeightedWords):
+            words = (
+                f", plus {self.words.weight:g} x words ({'as given' if self.weight_is_given else 'chosen on train'})"
+            )
+        return ", corrected by the bank" * bool(self.rerank) + words
 
     @property
     def frame_score(self) -> str:
@@ -120,13 +161,13 @@ class Gallery:
         own = self.queries.new_empty(len(scorers), len(video))
         for block in self.blocks():
             rows = block.holds(video)
-            scores = self.video_scores(block, self.queries[rows], scorers)
+            scores = self.video_scores(block, rows, scorers)
             own[:, rows] = scores[:, np.arange(len(rows)), video[rows] - block.videos.start]
 
         ranks = torch.ones_like(own, dtype=torch.int64)
         for block in self.blocks():
             rows = block.holds(video)
-            rivals = reaching(self.video_scores(block, self.queries, scorers), own[..., None])
+            rivals = reaching(self.video_scores(block, ALL, scorers), own[..., None])
             rivals[:, rows, video[rows] - block.videos.start] = False
             ranks += rivals.sum(-1)
         return ranks.cpu().numpy()
@@ -155,18 +196,21 @@ class Gallery:
         more = {name: torch.tensor(array, device=self.device) for name, array in more.items()}
         return Block(videos, clips, Stored(frames, stored.lengths(clips), tokens, self.bank, hubs, more), clip_video)
 
-    def video_scores(self, block: Block, queries: Tensor, scorers: Sequence[Scorer]) -> Tensor:
-        """[S,Q,V]. A video's score is its best clip's."""
-        scores = refuse_unless_finite(clip_scores(queries, block.stored, scorers), self.cache.path)
+    def video_scores(self, block: Block, rows: Rows, scorers: Sequence[Scorer]) -> Tensor:
+        """[S,Q,V] for these queries. A video's score is its best clip's."""
+        scores = refuse_unless_finite(clip_scores(self.queries[rows], block.stored, scorers), self.cache.path)
         count = block.videos.stop - block.videos.start
         if count < scores.shape[-1]:
             empty = scores.new_full((*scores.shape[:-1], count), -torch.inf)
             scores = empty.scatter_reduce_(-1, block.clip_video.expand_as(scores), scores, "amax")
-        return scores
+        return scores + self.words.of_videos(block.videos, rows) if self.words else scores
 
-    def frame_scores(self, block: Block, queries: Tensor) -> Tensor:
+    def frame_scores(self, block: Block, rows: Rows) -> Tensor:
         """[C,T,Q], and minus infinity for padding."""
-        return frame_curves(queries, block.stored, self.scorer)
+        curves = frame_curves(self.queries[rows], block.stored, self.scorer)
+        return (
+            curves + self.words.of_frames(block.videos, self.cache.clips, block.clips, rows) if self.words else curves
+        )
 
     def own_moments(self, block: Block, clip: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         """For a video of one clip whose scorer has moments of its own: their spans [W,2] and scores [Q,W]."""
@@ -181,6 +225,15 @@ class Gallery:
 
     def _unit(self, embeddings: np.ndarray) -> Tensor:
         return unit_vectors(torch.tensor(embeddings, device=self.device), self.cache)
+
+
+def _words_of(source: CacheOrPath, sentences: str | None, device: str | None) -> Cache:
+    if isinstance(source, Cache) and source.path is None:
+        if source.lines is None:
+            raise UserError("Timed text is kept beside a cache's file, and this one is only in memory. Name a --cache.")
+        return source
+    path = source.path if isinstance(source, Cache) else source
+    return words_cache(path or "", sentences=sentences, device=device)
 
 
 Scored = Gallery | CacheOrPath

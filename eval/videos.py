@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 import torch
 
+from ..cache.contents import ALL
 from ..model.scorers import built_in_scorer
 from ..model.spec import Scoring
 from .bootstrap import scored_ranks
@@ -30,7 +31,7 @@ def query_ranks(gallery: Gallery) -> np.ndarray:
     """[V]. Where each video's best own query ranks among all queries."""
     video, ranks = torch.tensor(gallery.cache.queries.video, device=gallery.device)[:, None], []
     for block in gallery.blocks():
-        scores = gallery.video_scores(block, gallery.queries, [gallery.scorer])[0]
+        scores = gallery.video_scores(block, ALL, [gallery.scorer])[0]
         own = video == torch.arange(block.videos.start, block.videos.stop, device=gallery.device)
         ranks.append(first_right(scores.T, own.T)[1])
     return torch.cat(ranks).cpu().numpy()

@@ -20,6 +20,9 @@ def prep(
     annotations: Annotated[
         Path | None, Option(help="A file or folder, in place of a download. [default: data/NAME/annotations]")
     ] = None,
+    subtitles: Annotated[
+        Path | None, Option(help="TVR's subtitle file, or a folder of .srt, .vtt or .ass files.")
+    ] = None,
     splits: Annotated[list[str] | None, Option("--split", help="Only this split; can be repeated.")] = None,
     frames: Annotated[int | None, Option(help="Equal segments a video. [default: 32]")] = None,
     jitter: Annotated[int | None, Option(help="Training frames packed a segment; odd. [default: 3]")] = None,

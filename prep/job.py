@@ -22,6 +22,7 @@ from .output import Output
 from .pack import pack_dataset
 from .planning import choose_sampling, probe_durations, refuse_if_moments_are_missed, with_frame_rate
 from .records import gather_records, of_splits
+from .subtitles import read_subtitles
 
 RAW_DATA = Path("data")
 
@@ -33,6 +34,7 @@ def prepare(
     name: str | None = None,
     videos: str | Path | None = None,
     annotations: str | Path | None = None,
+    subtitles: str | Path | None = None,
     splits: str | Sequence[str] = (),
     frames: int | None = None,
     jitter: int | None = None,
@@ -74,6 +76,8 @@ def prepare(
         chosen |= dict(zip(("size", "fit"), wanted_picture(backbone))) if backbone else {}
         manifest = build_manifest(select(in_seconds(records, {}) if manifest_only else records))
         sampling = choose_sampling(manifest, benchmark.sampling, output.frame_rate, chosen)
+        if subtitles:
+            output.lines = read_subtitles(Path(subtitles), manifest, benchmark.id_prefix)
         if not output.packed:
             output.start_afresh(manifest, sampling)
         elif manifest_only:

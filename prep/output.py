@@ -38,6 +38,7 @@ class Output:
         self.drawn: dict[str, str] = (info or {}).get("drawn", {})  # of videos that were ever packed
         self.unfinished = False
         self.notes: Json = {}  # more for dataset.json
+        self.lines: pd.DataFrame | None = None  # new timed text; without any, what the folder has stays
 
     @property
     def frame_rate(self) -> float | None:
@@ -120,6 +121,9 @@ class Output:
             name: table.loc[[video not in missing for video in zip(table["split"], table["video_id"])]]
             for name, table in manifest.tables().items()
         }
+        if self.lines is not None:
+            tables["lines"] = self.lines
+        info |= {"lines": True} if "lines" in tables or (self.folder / "lines.parquet").exists() else {}
         if packed:
             contents, videos = self.contents(), tables["videos"]
             tables["videos"] = videos.assign(content=[contents[v] for v in zip(videos["split"], videos["video_id"])])

@@ -4,11 +4,11 @@ import json
 import socket
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from ..cache.options import AsJson, CachePath, Device, own_code
+from ..cache.options import AsJson, CachePath, Device, Sentences, own_code
 from ..common.cli import new_app, run, taking
 from ..common.console import counted, describe_time, say, show, show_table
 from ..common.errors import UserError, listing
@@ -34,6 +34,11 @@ def index(
     run: Annotated[Path | None, Option(help="A run folder or an adapter file. [default: the plain backbone]")] = None,
     backbone: Annotated[str | None, Option(help="An open_clip model. [default: ViT-B-16-SigLIP2]")] = None,
     fps: Annotated[float | None, Option(help="Frames a second. [default: 1, or as the run was trained]")] = None,
+    speech: Annotated[bool, Option("--speech", help="Transcribe the videos that have no subtitles.")] = False,
+    whisper: Annotated[
+        str | None, Option(metavar="MODEL", help="Transcribe with this model. [default: openai/whisper-small]")
+    ] = None,
+    sentences: Sentences = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a library made otherwise.")] = False,
     workers: Annotated[int | None, Option(min=1, help="Decoding processes. [default: one a core]")] = None,
     device: Device = None,
@@ -45,6 +50,7 @@ def index(
     from .upkeep import damaged_videos
 
     options = {"run": run, "backbone": backbone, "fps": fps, "overwrite": overwrite, "workers": workers}
+    options |= {"speech": speech, "whisper": whisper, "sentences": sentences}
     failures = index_folder(folders, cache, exclude=exclude or None, device=device, **options)
     if as_json:
         show(json.dumps({"cache": str(cache), "unreadable": failures, "damaged": damaged_videos(open_cache(cache))}))
@@ -58,6 +64,7 @@ def query(
     image: Annotated[Path | None, Option(metavar="FILE", help="Find what looks like this picture.")] = None,
     like: Annotated[str | None, Option(metavar="VIDEO@TIME", help="Find what looks like this moment.")] = None,
     under: Annotated[Path | None, Option(metavar="PATH", help="Look only in this folder or video.")] = None,
+    tracks: Annotated[Literal["pictures", "words", "both"], Option(help="What a sentence is matched with.")] = "both",
     cache: CachePath = LIBRARY,
     run: Expected = None,
     top: Annotated[int, Option(help="How many moments.")] = 10,
@@ -71,7 +78,7 @@ def query(
     from .library import open_library
 
     library = open_library(cache)
-    hits = library.search(asked := library.ask(text, image=image, like=like), top, under=under)
+    hits = library.search(asked := library.ask(text, image=image, like=like), top, under=under, tracks=tracks)
     for note in asked.notes:
         say(note)
     if all(hit.weak for hit in hits):
@@ -91,6 +98,8 @@ def query(
         header = ["Video", "Start", "End", "Score", *["Match"] * any(hit.weak for hit in hits)]
         rows = [[_short(h.video), _clock(h.start), _clock(h.end), f"{h.score:.3f}", "weak" * h.weak] for h in hits]
         show_table(header, [row[: len(header)] for row in rows])
+        for hit in (hit for hit in hits if hit.text):
+            show(f"{_short(hit.video)} at {_clock(hit.start)} ({hit.text_origin}): {hit.text}")
 
 
 @app.command()
@@ -107,6 +116,8 @@ def info(_: None, cache: CachePath = LIBRARY, as_json: AsJson = False) -> None:
     size = f"{counted(facts['videos'], 'video')}, {describe_time(3600 * facts['hours'])} in all"
     show(f"{cache} holds {size}, in {facts['bytes'] / 1e6:,.1f} MB.")
     show(f"It was made by {facts['model']}, at --fps {facts['fps']:.3g}.")
+    for origin, count in facts["words"].items():
+        show(f"It has the words of {counted(count, 'video')} ({origin}).")
     roots = facts["roots"]
     show_table(["Folder", "Videos", "Hours"], [[each["root"], each["videos"], each["hours"]] for each in roots])
     for title, lines in {
@@ -115,6 +126,7 @@ def info(_: None, cache: CachePath = LIBRARY, as_json: AsJson = False) -> None:
         "Away or excluded, and hidden from results": facts["away"],
         "Unreadable": [f"{name}: {cause}" for name, cause in facts["unreadable"].items()],
         "Damaged in places": [f"{name}: {describe_damage(spans)}" for name, spans in facts["damaged"].items()],
+        "Subtitles that cannot be read": [f"{name}: {cause}" for name, cause in facts["broken_subtitles"].items()],
         "Only partly indexed so far": facts["unfinished"],
     }.items():
         if lines:

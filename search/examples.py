@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..common.formats import Json
-from .hubs import everyday_sentences, strength
+from .hubs import everyday_sentences, spread_out, strength
 from .library import Library
 
 FRAMES_LOOKED_AT = 4096
@@ -14,8 +14,7 @@ def examples(library: Library, count: int = 8) -> list[Json]:
     cache, sentences = library.cache, everyday_sentences()
     if not cache.library or len(cache.bank) != len(sentences):
         return []
-    clips, frames = cache.clips.times.shape
-    rows = np.unique(np.linspace(0, clips - 1, max(1, FRAMES_LOOKED_AT // frames)).astype(int))
+    rows, frames = spread_out(cache, FRAMES_LOOKED_AT), cache.clips.times.shape[1]
     strengths = strength(np.concatenate(cache.clips.embeddings[rows]), cache.bank, cache.bank)
     first, again, seen = [], [], set()
     for sentence in np.argsort(-strengths.max(0)).tolist():

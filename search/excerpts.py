@@ -6,7 +6,8 @@ from pathlib import Path
 from ..common.errors import Unreadable, UserError
 from ..common.formats import digest
 from ..video.excerpt import write_excerpt
-from .library import Hit, Library
+from .hits import Hit
+from .library import Library
 
 
 def clip_name(library: Library, video: str, start: float, end: float) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
+from ..cache.contents import Cache
 from ..cache.encode import embed_texts
 from ..model.clip import VideoCLIP
 from ..model.matching import FRAMES, Stored
@@ -31,6 +32,19 @@ def strength(frames: np.ndarray, queries: np.ndarray, bank: np.ndarray) -> np.nd
     seen, asked, everyday = (torch.from_numpy(each).float() for each in (frames, queries, bank))
     spread, mean = torch.std_mean(seen @ everyday.T, 1, keepdim=True)
     return ((seen @ asked.T - mean) / spread).numpy()
+
+
+def spread_out(library: Cache, frames: int) -> np.ndarray:
+    """The rows of clips from all over a library, with about so many frames."""
+    clips, each = library.clips.times.shape
+    return np.unique(np.linspace(0, clips - 1, max(1, frames // each)).astype(int))
+
+
+def score_scale(library: Cache) -> tuple[float, float]:
+    """The score of a typical frame at a `strength` of zero, and what each point of strength adds."""
+    frames = torch.from_numpy(library.clips.embeddings[spread_out(library, 1024)]).float()
+    spread, mean = torch.std_mean(frames @ torch.from_numpy(library.bank).float().T, -1)
+    return mean.mean().item(), spread.mean().item()
 
 
 def frame_hubness(embeddings: np.ndarray, bank: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from ..common.backbone_folders import files_fingerprint
 from ..common.backbones import resolve_backbone
 from ..common.console import counted, describe_time, say
 from ..common.errors import UserError, listing
+from ..common.extras import need
 from ..common.files import exclusive, link, through_link
 from ..model.adapter import Adapter
 from ..model.identity import has_weights_of, moved_to, plain_adapter, same_model
@@ -24,9 +25,11 @@ from .files import File, files_elsewhere, is_under, known_files, survey
 from .folders import Exclusions, find_videos
 from .shortlist import keep_in_step
 from .upkeep import damaged_videos
+from .words.updating import update_words
 from .writer import LibraryWriter
 
 SEARCH_BACKBONE = "ViT-B-16-SigLIP2"
+WHISPER = "openai/whisper-small"
 WINDOW_FRAMES = 8  # for models that take any number: few, so that a short video costs little
 
 
@@ -38,6 +41,9 @@ def index_folder(
     run: str | Path | None = None,
     backbone: str | None = None,
     fps: float | None = None,
+    speech: bool = False,
+    whisper: str | None = None,
+    sentences: str | None = None,
     overwrite: bool = False,
     device: str | None = None,
     workers: int | None = None,
@@ -45,6 +51,8 @@ def index_folder(
     """Add the videos of one or several folders to a library, or update them. Returns why any could not be read."""
     folders, path = [folder] if isinstance(folder, str | Path) else folder, Path(cache)
     roots = [Path(each).expanduser().resolve() for each in folders]
+    if speech or whisper:  # before hours of encoding
+        need("onnxruntime", "speech")
     with exclusive(path):
         old = open_cache(path) if path.exists() else None
         if old and not old.library:
@@ -56,7 +64,7 @@ def index_folder(
         paths = find_videos(roots, exclusions, {file.root for file in known})
         adapter, about = _settings(path, old, run, backbone, fps, overwrite)
         others = {k: v for k, v in before.unreadable.items() if not is_under(k, roots)} if before else {}
-        about = replace(about, excluded=exclusions.patterns, unreadable=others)
+        about = replace(about, excluded=exclusions.patterns, unreadable=others, worded=bool(before and before.worded))
         writer = LibraryWriter(path, old, adapter, about, device)
         found, failures = survey(paths, known, writer.sources())
         elsewhere = files_elsewhere(found, known, set(paths.values()))
@@ -72,9 +80,20 @@ def index_folder(
         if changed or not before or (before.unreadable, before.excluded) != (others | failures, about.excluded):
             writer.publish(files)
         writer.parts.tidy()
-        keep_in_step(library := open_cache(path))
+        library, listening = open_cache(path), whisper or (WHISPER if speech else None)
+        said, worded = update_words(library, set(map(str, paths)), listening, sentences, device, workers)
+        if worded != about.worded:
+            writer.about = replace(writer.about, worded=worded)
+            writer.publish(files)
+        keep_in_step(library)
     _report(library, roots, before.away if before else {}, writer)
-    news = f"Indexed {counted(writer.encoded, 'new video')}." if changed else "Nothing left to do."
+    news = (
+        f"Indexed {counted(writer.encoded, 'new video')}."
+        if changed
+        else "No video is new."
+        if said
+        else "Nothing left to do."
+    )
     say(
         f"{news} {path} holds {counted(len(files), 'video')}, {describe_time(library.videos['duration'].sum())} in all."
     )

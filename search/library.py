@@ -3,7 +3,8 @@
 import math
 import os
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from ..cache.encode import embed_frames
 from ..cache.file import open_cache
 from ..common.console import say
 from ..common.errors import Unreadable, UserError
+from ..eval.gallery import TRACKS
 from ..eval.spans import find_moments
 from ..manifests.records import MAX_QUERY_CHARACTERS
 from ..manifests.times import parse_seconds
@@ -24,10 +26,13 @@ from ..model.identity import same_model
 from ..model.runtime import pick_runtime
 from ..video.still import MAX_BYTES, read_still
 from .files import spellings
-from .hubs import WEAK_BELOW, everyday_bank, frame_hubness, strength
+from .hits import Hit, one_list
+from .hubs import WEAK_BELOW, everyday_bank, frame_hubness, score_scale, strength
 from .queries import Query, notes_on
 from .ranker import Ranker
 from .shortlist import is_large
+from .words.finding import Words
+from .words.store import words_path
 
 MAX_RESULTS = 1000
 CONTEXT_FRAMES, MAX_CONTEXT_FRAMES = 32, 2048  # how far to each side of its clip a moment is looked for
@@ -36,16 +41,6 @@ CLIPS_A_RESULT, MAX_CLIPS_A_RESULT = 4, 256  # looked at, as neighbouring clips 
 
 Image = str | Path | bytes
 Like = str | tuple[str | Path, float]  # "VIDEO@TIME", or the two apart
-
-
-@dataclass(frozen=True)
-class Hit:
-    video: str  # the file's path; in a dataset's cache, the video's id
-    start: float
-    end: float
-    score: float
-    peak: float  # when its best frame is shown
-    weak: bool = False  # whether it matches the sentence little better than everyday ones do
 
 
 class Library:
@@ -64,7 +59,11 @@ class Library:
             self.cache = cache = replace(cache, clips=clips, bank=bank)
         self.ranker = Ranker(cache, earlier.ranker if earlier else None)
         self.rows = {name: row for row, name in enumerate(cache.videos["id"])}
-        self.ids = list(self.rows)
+        self.ids, self.words = list(self.rows), None
+        if cache.library and cache.path and words_path(cache.path).exists():
+            self.words = Words(cache.path, self.rows, earlier.words if earlier else None)
+        elif cache.library and cache.path and cache.library.worded:
+            say(f"{words_path(cache.path)} is missing, so only pictures are searched. Copy it too, or index again.")
 
     def search(
         self,
@@ -74,29 +73,34 @@ class Library:
         image: Image | None = None,
         like: Like | None = None,
         under: str | Path | None = None,
+        tracks: str = "both",
     ) -> list[Hit]:
         """The best moments for a sentence, for an `image`, or `like` another; perhaps only `under` a folder or video.
 
-        Those of one video that overlap or touch count as one.
+        A sentence is matched with the `tracks` "pictures", "words" or "both". Moments that touch count as one.
         """
         if not 1 <= top <= MAX_RESULTS:
             raise UserError(f"--top is {top}. Ask for 1 to {MAX_RESULTS:,} results.")
-        within = self._clips_under(under) if under else None
+        if tracks not in TRACKS:
+            raise UserError(f"There are no tracks '{tracks}'. Choose from: {', '.join(TRACKS)}.")
+        within = self._videos_under(under) if under else None
         if query is None or isinstance(query, str):
             query = self.ask(query, image=image, like=like)
             for note in query.notes:
                 say(note)
-        query, count = Query(query) if isinstance(query, Tensor) else query, CLIPS_A_RESULT * (top + 1)
-        while True:
-            rows, scores = self.ranker.best(query.vector, count, within, query.worded)
-            hits = self._distinct_moments(query, rows, scores, top)
-            if len(hits) == top or len(rows) < count or count >= MAX_CLIPS_A_RESULT * top:
-                return hits
-            count *= CLIPS_A_RESULT
+        query = Query(query) if isinstance(query, Tensor) else query
+        if tracks == "words" and not (query.text and self.words):
+            raise UserError(
+                f"{self.cache.path} has no words. Index videos that have subtitles, or index with --speech."
+                if query.text
+                else "Words are found only by a sentence. Leave out --tracks."
+            )
+        seen = [] if tracks == "words" else self._seen(query, top, within)
+        return one_list(seen, [] if tracks == "pictures" else self._said(query, top, within), top)
 
     def ask(self, text: str | None = None, *, image: Image | None = None, like: Like | None = None) -> Query:
         if text is not None and image is None and like is None:
-            return Query(self.embed(text), notes=notes_on(text, self.model))
+            return Query(self.embed(text), text=text, notes=notes_on(text, self.model))
         if image is not None and text is None and like is None:
             return Query(self._embed_picture(image), worded=False)
         if like is not None and text is None and image is None:
@@ -112,9 +116,13 @@ class Library:
             )
         return self.model.encode_text(self.model.tokenize([text])[0])[0]
 
-    def timeline(self, query: Query, video: str, points: int = 80) -> list[list[float]]:
-        """[time, score] pairs over a whole video, each the best frame of its stretch."""
+    def timeline(self, query: Query, video: str, points: int = 80, hits: Iterable[Hit] = ()) -> list[list[float]]:
+        """[time, score] pairs over a whole video, each the best frame of its stretch. Words among `hits` raise it."""
         scores, times, _ = self._curve(query, self.cache.clips.of_video(self.rows[video]))
+        for hit in (hit for hit in hits if hit.text and hit.video == video):
+            during = (hit.start <= times) & (times <= hit.end)
+            during[abs(times - hit.peak).argmin()] = True
+            scores[during] = np.maximum(scores[during], hit.score)
         stretches = np.array_split(np.arange(len(times)), min(points, len(times)))
         return [
             [float(times[best]), round(float(scores[best]), 4)] for best in (s[scores[s].argmax()] for s in stretches)
@@ -167,12 +175,33 @@ class Library:
         clip, frame = divmod(int(order[abs(times - time).argmin()]), clips.times.shape[1])
         return clips.embeddings[rows.start + clip, frame]
 
-    def _clips_under(self, folder: str | Path) -> np.ndarray:
+    def _videos_under(self, folder: str | Path) -> np.ndarray:
         ids, places = self.cache.videos["id"], [str(folder), *spellings(folder)]
         inside = ids.isin(places) | ids.str.startswith(tuple(place.rstrip(os.sep) + os.sep for place in places))
         if not inside.any():
             raise UserError(f"{self.cache.path} has no video under {folder}. prvr-search info lists its folders.")
-        return inside.to_numpy()[self.cache.clips.video]
+        return inside.to_numpy()
+
+    def _seen(self, query: Query, top: int, videos: np.ndarray | None) -> list[Hit]:
+        count, within = CLIPS_A_RESULT * (top + 1), None if videos is None else videos[self.cache.clips.video]
+        while True:
+            rows, scores = self.ranker.best(query.vector, count, within, query.worded)
+            hits = self._distinct_moments(query, rows, scores, top)
+            if len(hits) == top or len(rows) < count or count >= MAX_CLIPS_A_RESULT * top:
+                return hits
+            count *= CLIPS_A_RESULT
+
+    def _said(self, query: Query, top: int, videos: np.ndarray | None) -> Iterator[Hit]:
+        """Each with the score of a picture that matches as strongly."""
+        for said in self.words.best(query.text, CLIPS_A_RESULT * top, videos) if self.words and query.text else ():
+            (mean, spread), end = self._scale, min(max(said.end, said.start + 0.5), self.duration(said.video))
+            if said.start < end:
+                score, weak = mean + spread * said.strength, said.strength < WEAK_BELOW
+                yield Hit(said.video, said.start, end, score, (said.start + end) / 2, weak, said.text, said.origin)
+
+    @cached_property
+    def _scale(self) -> tuple[float, float]:
+        return score_scale(self.cache)
 
     def _distinct_moments(self, query: Query, rows: list[int], scores: list[float], top: int) -> list[Hit]:
         hits, taken = [], defaultdict[str, list[Hit]](list)
@@ -182,7 +211,7 @@ class Library:
                 continue
             hit = self._moment(query, clip, score)
             # The better one keeps its edges: a weaker peak has a lower level, and would only blur them.
-            if any(hit.start <= better.end and better.start <= hit.end for better in taken[video]):
+            if any(map(hit.touches, taken[video])):
                 continue
             taken[video].append(hit)
             if not (query.origin and query.origin[0] == video and hit.start <= query.origin[1] <= hit.end):

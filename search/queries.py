@@ -19,6 +19,7 @@ NOT_LATIN = re.compile(r"[^\W\x00-\u02ff\u1e00-\u1eff]")
 class Query:
     vector: Tensor
     worded: bool = True
+    text: str | None = None
     notes: tuple[str, ...] = ()  # for whoever asked
     origin: tuple[str, float] | None = None  # the video and time that it was taken from, which is then no result
 

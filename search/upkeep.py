@@ -1,6 +1,7 @@
 """`library_info` and `forget`: see what a library holds, and take a folder out of it."""
 
 import os
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from ..common.formats import Json
 from ..video.timeline import Spans
 from .files import is_under, known_files, spellings
 from .shortlist import keep_in_step
+from .words.store import open_store, words_path
 from .writer import LibraryWriter
 
 
@@ -31,13 +33,20 @@ def library_info(path: Cache | str | Path = "library.h5") -> Json:
         }
         for root, own in videos.groupby("root")
     ]
+    origins, broken = {}, {}
+    if words_path(cache.path).exists():
+        with open_store(cache.path) as store:
+            origins, broken = (store.origins(), store.problems()) if store.made else ({}, {})
+    files = cache.path, words_path(cache.path), *volume_folder(cache.path).glob("[!.]*")
     return {
         "cache": str(cache.path),
         "model": describe_model(cache),
         "fps": about.library.fps,
         "videos": len(videos),
         "hours": videos["duration"].sum() / 3600,
-        "bytes": sum(file.stat().st_size for file in (cache.path, *volume_folder(cache.path).glob("[!.]*"))),
+        "bytes": sum(file.stat().st_size for file in files if file.exists()),
+        "words": dict(Counter(filter(None, map(origins.get, videos["id"])))),
+        "broken_subtitles": {printable(name): cause for some in broken.values() for name, cause in some.items()},
         "roots": roots,
         "away": sorted(about.away),
         "unreadable": {printable(name): cause for name, cause in about.unreadable.items()},
@@ -68,6 +77,8 @@ def forget(folder: str | Path, cache: str | Path = "library.h5") -> list[str]:
             if name.partition("-")[2].partition("@")[0] in unwanted:
                 writer.parts.discard(name)
         writer.parts.tidy()
+        with open_store(path, writing=True) as store:
+            store.keep_only(sources.keys() - gone, set(sources.values()) - unwanted, thoroughly=True)
         keep_in_step(open_cache(path))
     return sorted(gone)
 

@@ -80,6 +80,38 @@ def backbone(make_backbone):
 
 
 @pytest.fixture(scope="session")
+def sentences(tmp_path_factory):
+    """A tiny random sentence encoder in a folder. It reads bytes, so any script."""
+    import torch
+    import transformers
+    from tokenizers import ByteLevelBPETokenizer, processors
+
+    folder, tokenizer = tmp_path_factory.mktemp("sentences"), ByteLevelBPETokenizer(lowercase=True)
+    tokenizer.train_from_iterator([], show_progress=False)
+    tokenizer.add_special_tokens(["<s>"])
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", None, [("<s>", 256)])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
+    transformers.BertModel(transformers.BertConfig(vocab_size=257, **sizes)).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def on_the_hub():
+    """As `downloaded`, for a model that transformers loads."""
+
+    def need(name):
+        from huggingface_hub import try_to_load_from_cache
+
+        if not try_to_load_from_cache(name, "model.safetensors") and not os.environ.get("CI"):
+            pytest.skip(f"{name} is not downloaded; run hf download {name}")
+        return name
+
+    return need
+
+
+@pytest.fixture(scope="session")
 def raw(tmp_path_factory):
     """`prepare`'s options for ten training and five val videos. Do not change the files."""
     return write_raw(tmp_path_factory.mktemp("raw"))

@@ -76,6 +76,16 @@ def write_csv(path, rows, header=("video", "text", "start", "end", "split")):
     return path
 
 
+def write_srt(path, lines):
+    def clock(seconds):
+        return f"{int(seconds // 3600):02}:{int(seconds // 60 % 60):02}:{seconds % 60:06.3f}".replace(".", ",")
+
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    cues = (f"{n}\n{clock(start)} --> {clock(end)}\n{text}\n" for n, (start, end, text) in enumerate(lines, 1))
+    Path(path).write_text("\n".join(cues), encoding="utf-8")
+    return Path(path)
+
+
 def write_jsonl(path, rows):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("\n".join(map(json.dumps, rows)))

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterator
 from fractions import Fraction
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,12 @@ import numpy as np
 from ..common.files import atomic
 from .colour import BT709, UNSPECIFIED, is_hdr, known_matrix
 from .picture import Screen, readable
-from .playback import on_screen, play
+from .playback import on_screen
+from .sound import sound_between
 from .streams import open_video
 
 MAX_RATE, STILLS_RATE = 60, 10  # frames a second
 SAMPLE_RATE = 48_000
-MAX_DRIFT = SAMPLE_RATE // 20  # samples that the sound may be early or late
 LIMITED_RANGE = 1
 
 
@@ -33,7 +34,8 @@ def write_excerpt(source: Path, start: float, end: float, target: Path, height: 
         audio = clip.add_stream("aac", SAMPLE_RATE, layout="stereo") if audible else None
         moments = (start + (n + 0.5) / rate for n in range(max(1, round((end - start) * rate))))
         pictures = pictures_for(on_screen(source, moments), screen, video, rate)
-        for frame in heapq.merge(pictures, sound_between(source, start, end), key=lambda frame: frame.time):
+        sound = starmap(sound_frame, sound_between(source, start, end, SAMPLE_RATE, 2))
+        for frame in heapq.merge(pictures, sound, key=lambda frame: frame.time):
             stream: Any = video if isinstance(frame, av.VideoFrame) else audio
             clip.mux(stream.encode(frame))
         for stream in filter(None, [video, audio]):
@@ -60,26 +62,7 @@ def pictures_for(
         yield picture
 
 
-def sound_between(source: Path, start: float, end: float) -> Iterator[av.AudioFrame]:
-    resamplers: dict[tuple[str, str, int], av.AudioResampler] = {}  # a broadcast changes its layout midway
-    written, total = 0, round((end - start) * SAMPLE_RATE)
-    for time, frame in play(source, start, sound=True):
-        if time >= end:
-            return
-        if (kind := (frame.format.name, frame.layout.name, frame.sample_rate)) not in resamplers:
-            resamplers[kind] = av.AudioResampler("fltp", "stereo", SAMPLE_RATE)
-        frame.pts = None
-        parts = [part.to_ndarray() for part in resamplers[kind].resample(frame)]
-        samples = np.concatenate([np.empty((2, 0), np.float32), *parts], 1)
-        late = round((time - start) * SAMPLE_RATE) - written
-        if abs(late) > MAX_DRIFT or not written:
-            samples = np.pad(samples, ((0, 0), (late, 0))) if late > 0 else samples[:, -late:]
-        if (samples := samples[:, : total - written]).size:
-            yield sound_frame(samples, written)
-            written += samples.shape[1]
-
-
-def sound_frame(samples: np.ndarray, first: int) -> av.AudioFrame:
+def sound_frame(first: int, samples: np.ndarray) -> av.AudioFrame:
     frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples, np.float32), "fltp", "stereo")
     frame.sample_rate, frame.time_base, frame.pts = SAMPLE_RATE, Fraction(1, SAMPLE_RATE), first
     return frame

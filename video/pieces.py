@@ -11,9 +11,10 @@ import av
 import numpy as np
 
 from .colour import is_hdr
-from .excerpt import SAMPLE_RATE, STILLS_RATE, pictures_for, sound_between, sound_frame
+from .excerpt import SAMPLE_RATE, STILLS_RATE, pictures_for, sound_frame
 from .picture import Screen, readable
 from .playback import on_screen
+from .sound import whole_sound
 from .streams import open_video
 
 SECONDS = Fraction(32, 5)  # a whole number of AAC's packets
@@ -69,8 +70,6 @@ def convert_piece(source: Path, number: int, duration: float) -> bytes:
 def _sound_packets(source: Path, start: float, seconds: float, stream: av.AudioStream) -> list[Any]:
     """Silent where the file is, as a browser waits for sound that is missing."""
     wanted, lead = round(seconds * SAMPLE_RATE), LEAD / SAMPLE_RATE
-    samples = np.zeros((2, wanted + 2 * LEAD), np.float32)
-    for frame in sound_between(source, start - lead, start + seconds + lead):
-        samples[:, frame.pts or 0 :][:, : frame.samples] = frame.to_ndarray()
-    packets: list[Any] = stream.encode(sound_frame(samples, -LEAD)) + stream.encode()
+    samples = whole_sound(source, start - lead, start + seconds + lead, SAMPLE_RATE, 2)
+    packets: list[Any] = stream.encode(sound_frame(-LEAD, samples)) + stream.encode()
     return [packet for packet in packets if 0 <= packet.pts < max(1, wanted)]

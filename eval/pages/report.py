@@ -151,9 +151,7 @@ def _examples(gallery: Gallery, plain: Gallery | None, split: Split | None, rows
     cache, examples = gallery.cache, []
     for row, (score,), (winner,) in zip(rows, *top_videos(gallery, 1, rows)) if len(rows) else ():
         video = int(cache.queries.video[row])
-        own = gallery.video_scores(
-            gallery.block(cache.clips.of_video(video)), gallery.queries[row, None], [gallery.scorer]
-        )
+        own = gallery.video_scores(gallery.block(cache.clips.of_video(video)), slice(row, row + 1), [gallery.scorer])
         examples.append(
             {
                 "text": cache.queries.table["text"].iat[row],

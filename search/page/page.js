@@ -18,7 +18,7 @@ function follow() {
 }
 
 function showSearch() {
-  const { q, like, image, under } = place();
+  const { q, like, image, under, tracks = "" } = place();
   const [, video, time] = like?.match(/(.*)@(.*)/s) ?? [];
   const subject = q ? `“${q}”` : video ? `${nameOf(video)} at ${clock(Number(time))}` : "your picture";
   document.title = q || (asked() ? `Like ${subject}` : "prvr search");
@@ -29,7 +29,9 @@ function showSearch() {
   Object.assign($("#under"), { hidden: !under, textContent: `Only in ${nameOf(under ?? "")}` });
 
   const signal = begin(asked() ? "Searching…" : "");
-  const answered = ({ videos, notes, results }) => {
+  const answered = ({ videos, notes, results, has_words }) => {
+    $("#tracks").hidden = !(q && has_words);
+    for (const chip of $("#tracks").children) chip.ariaPressed = chip.value === tracks;
     const among = under ? "" : ` among ${plural(videos, "video")}`;
     status.textContent = `${results.length ? "The best" : "There are no other"} moments ${q ? "for" : "like"} ${subject}${among}.`;
     const weak = results.length && results.every((hit) => hit.weak);
@@ -42,7 +44,7 @@ function begin(message) {
   pending?.abort();
   pending = new AbortController();
   status.textContent = message;
-  $("#start").hidden = true;
+  $("#start").hidden = $("#tracks").hidden = true;
   clearResults();
   tell([]);
   scrollTo(0, 0);
@@ -69,13 +71,14 @@ async function searchByPicture(file) {
 $("form").onsubmit = (event) => {
   event.preventDefault();
   shown = null; // the same sentence may find more by now
-  go({ q: box.value.trim(), under: place().under });
+  go({ q: box.value.trim(), tracks: place().tracks, under: place().under });
 };
 $("#home").onclick = (event) => {
   event.preventDefault();
   go({});
 };
 $("#under").onclick = () => goUnder(null);
+for (const chip of $("#tracks").children) chip.onclick = () => go({ ...place(), tracks: chip.value });
 $("#by-picture").onclick = () => $("#picture").click();
 $("#picture").onchange = ({ target }) => searchByPicture(target.files[0]).catch(fail).finally(() => (target.value = ""));
 sample.onerror = () => (sample.hidden = true);

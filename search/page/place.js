@@ -1,11 +1,11 @@
-// The address holds the search (q, like or image, and under) and the moment that is playing (play, start and end).
+// The address holds the search (q and tracks, like or image, and under) and the moment that is playing (play, start and end).
 import { address } from "./common.js";
 
 export const place = () => Object.fromEntries(new URLSearchParams(location.search));
 
 export function asked() {
-  const { q, like, image } = place();
-  return q || like || image ? { q, like, image } : null;
+  const { q, like, image, tracks } = place();
+  return q ? { q, tracks } : like || image ? { like, image } : null;
 }
 
 export function go(values, state = null) {

@@ -64,7 +64,7 @@ async function showScores({ video, duration, stop: { signal } }) {
   drawCurve(curve, timeline, duration);
   const chips = results.map((hit) => {
     const chip = make("button", { className: "chip", textContent: span(hit) + (hit.weak ? " · weak" : ""), value: hit.start });
-    chip.title = `Score ${hit.score.toFixed(3)}`;
+    chip.title = hit.text ?? `Score ${hit.score.toFixed(3)}`;
     chip.onclick = () => {
       select(hit);
       player.currentTime = hit.start;
@@ -129,8 +129,7 @@ $("#save").onclick = async ({ target }) => {
   target.disabled = false;
 };
 $("#copy").onclick = async () => {
-  const { q, like } = place();
-  const link = new URL(address(location.pathname, { q, like, play: open.video, ...edges() }), location).href;
+  const link = new URL(address(location.pathname, { ...asked(), image: null, play: open.video, ...edges() }), location).href;
   // Browsers give the clipboard only to localhost and to HTTPS.
   done.textContent = await (navigator.clipboard?.writeText(link) ?? Promise.reject()).then(() => "The link is copied.", () => `Copy this link: ${link}`);
 };

@@ -46,6 +46,9 @@ function card(hit) {
   else Object.assign($("img", item), { src: address("thumbnail", { video, time: peak }), onerror: ({ target }) => target.remove() });
   Object.assign($(".flag", item), { textContent: flag, hidden: !flag });
   Object.assign($("b", item), { textContent: nameOf(video), title: video });
+  $(".said", item).hidden = !hit.text;
+  Object.assign($("q", item), { textContent: hit.text, title: hit.text ?? "" });
+  $("small", item).textContent = hit.text_origin;
   $(".when", item).textContent = span(hit);
   $(".score", item).textContent = hit.score.toFixed(3);
   const folder = folderOf(video);

@@ -56,14 +56,17 @@ def asking_routes(served: Served) -> APIRouter:
         like: str | None = None,
         image: str | None = None,
         under: str | None = None,
+        tracks: str = "both",
         top: int = 10,
         skip: Skip = 0,
         timelines: bool = False,
     ) -> Json:
         with served.lock:
             query = query_of(library := served.current(), q, like, image)
-            hits = library.search(query, top and min(skip + top, max(top, MAX_RESULTS)), under=under)[skip:]
-            curves = {video: library.timeline(query, video) for video in {hit.video for hit in hits} if timelines}
+            hits = library.search(query, top and min(skip + top, max(top, MAX_RESULTS)), under=under, tracks=tracks)[
+                skip:
+            ]
+            curves = {name: library.timeline(query, name, hits=hits) for name in {h.video for h in hits} if timelines}
         results = [
             asdict(hit)
             | {"duration": library.duration(hit.video), "missing": _is_missing(library, hit.video)}
@@ -71,6 +74,7 @@ def asking_routes(served: Served) -> APIRouter:
             for hit in hits
         ]
         about = {"model": describe_model(library.cache), "videos": len(library.ids), "notes": query.notes}
+        about["has_words"] = bool(library.words)
         return {"query": q, **about, "results": results} | ({"image": image} if image else {})
 
     @routes.post("/search")
@@ -81,13 +85,15 @@ def asking_routes(served: Served) -> APIRouter:
             return search(image=image, under=under, top=top, timelines=timelines)
 
     @routes.get("/moments")
-    def moments(video: str, q: str | None = None, like: str | None = None, image: str | None = None) -> Json:
+    def moments(
+        video: str, q: str | None = None, like: str | None = None, image: str | None = None, tracks: str = "both"
+    ) -> Json:
         with served.lock:
             query = query_of(library := served.current(), q, like, image)
             if video not in library.rows:
                 raise HTTPException(404, "This library has no such video.")
-            hits = library.search(query, OTHER_MOMENTS, under=video)
-            return {"timeline": library.timeline(query, video, CURVE_POINTS), "results": list(map(asdict, hits))}
+            hits = library.search(query, OTHER_MOMENTS, under=video, tracks=tracks)
+            return {"timeline": library.timeline(query, video, CURVE_POINTS, hits), "results": list(map(asdict, hits))}
 
     @routes.get("/playing")
     def playing(video: str) -> Json:

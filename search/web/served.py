@@ -7,19 +7,23 @@ from fastapi import HTTPException
 
 from ...cache.file import open_cache
 from ..library import Library, open_library
+from ..words.store import words_path
 
 
 class Served:
     def __init__(self, path: Path) -> None:
         self.path, self.lock = path, threading.RLock()  # held while the library is searched or replaced
-        self.stamp, self.library = path.stat().st_mtime_ns if path.exists() else 0, open_library(path)
+        self.stamp, self.library = self._stamp(), open_library(path)
 
     def current(self) -> Library:
         """Follow the file, as indexing replaces it."""
         with self.lock:
-            if self.path.exists() and (now := self.path.stat().st_mtime_ns) != self.stamp:
+            if self.path.exists() and (now := self._stamp()) != self.stamp:
                 self.stamp, self.library = now, Library(open_cache(self.path), self.library)
             return self.library
+
+    def _stamp(self) -> list[int]:
+        return [file.stat().st_mtime_ns for file in (self.path, words_path(self.path)) if file.exists()]
 
     def file(self, video: str) -> Path:
         """Only what was indexed is ever served."""

@@ -1,0 +1,1 @@
+"""What is said in a library's videos."""
