@@ -26,7 +26,8 @@ from .measure import Row, command, timed
 
 GPU = torch.cuda.is_available()
 # The authors' way needs 1 GB a video in fp32, so a CPU gets a smaller batch.
-BATCH, TRAIN, VAL, REPEATS = (48, 4800, 4800, 21) if GPU else (8, 32, 16, 3)
+# On a GPU, the run is just long enough to be compiled.
+BATCH, TRAIN, VAL, EPOCHS, REPEATS = (48, 2400, 96, 8, 21) if GPU else (8, 32, 16, 2, 3)
 
 
 def run(inputs: Inputs) -> Iterator[Row]:
@@ -41,18 +42,18 @@ def run(inputs: Inputs) -> Iterator[Row]:
     yield Row(f"Encoding {shape}", encoding, peer, their_encoding)
 
     out = inputs.scratch("ita")
-    options = ["--backbone", backbone, "--epochs", 2, "--batch-size", BATCH]
+    options = ["--backbone", backbone, "--epochs", EPOCHS, "--batch-size", BATCH]
     command("prvr-train", "--shards", shards, "--out", out / "run", *options)
-    second_epoch = read_metrics(out / "run")[-1]["seconds"] / (TRAIN / BATCH)
-    yield Row("prvr-train, a step from shards", second_epoch, "its own bare step", step)
-    seconds, _ = command("prvr-cache", "build", "--run", out / "run", "--cache", out / "feats.h5")
-    note = f"{VAL / seconds:.1f} videos/s with the start; the bare encoder does {BATCH / encoding:.1f}"
-    yield Row(f"prvr-cache build, {VAL} videos", seconds, note=note)
+    last_epoch = read_metrics(out / "run")[-1]["seconds"] / (TRAIN / BATCH)
+    yield Row("prvr-train, a step from shards", last_epoch, "its own bare step", step)
+    seconds, _ = command("prvr-cache", "build", "--run", out / "run", "--split", "train", "--cache", out / "feats.h5")
+    note = f"{TRAIN / seconds:.1f} videos/s with the start; the bare encoder does {BATCH / encoding:.1f}"
+    yield Row(f"prvr-cache build, {TRAIN} videos", seconds, note=note)
 
 
 def _ours(backbone: str, dataset: Dataset, inputs: Inputs) -> tuple[float, float, str]:
     runtime, split = pick_runtime(), dataset.split("train")
-    plan = plan_for(from_shards([dataset.folder]), {"backbone": backbone, "batch_size": BATCH}).plan
+    plan = plan_for(from_shards([dataset.folder]), {"backbone": backbone, "batch_size": BATCH, "epochs": EPOCHS}).plan
     recipe = ITA(Setup(plan, [split], dataset.split("val"), runtime, World()))
     trainer = Trainer(recipe, plan.training, inputs.scratch("ita"), State())
     batches = cycle(list(stream(split, np.arange(4 * BATCH).reshape(4, -1), allocate=runtime.allocate)))

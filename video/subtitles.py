@@ -1,7 +1,9 @@
 """Timed text from the files beside a video, and from the tracks inside it."""
 
 import html
+import io
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -9,8 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import av
-import pysubs2
 from av.codec.codec import Properties
+from av.container import InputContainer
 from av.error import FFmpegError
 from av.stream import Discard
 
@@ -76,33 +78,37 @@ def read_sidecar(path: Path) -> list[Line]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise Unreadable(f"it is over {MAX_BYTES // 10**6} MB, which no subtitles are")
-        text = path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig").strip()
     except UnicodeDecodeError:
         raise Unreadable("it is not UTF-8 text. Save it as UTF-8") from None
     except OSError as error:
         raise Unreadable(f"it cannot be read ({error.strerror})") from None
     try:
-        events = [each for each in pysubs2.SSAFile.from_string(text) if each.is_text]
-    except Exception:  # its parsers raise whatever a bad line makes them
-        events = []
-    if not events and text.strip() not in ("", "WEBVTT"):
+        with av.open(
+            io.BytesIO(f"{text}\n\n".encode()), "r", options={"format_whitelist": "srt,webvtt,ass"}
+        ) as container:
+            cues = list(_cues(container, origin=0))
+    except FFmpegError:
+        cues = []
+    if not cues and text not in ("", "WEBVTT"):
         raise Unreadable("it has no timed lines of SubRip, WebVTT or ASS. Mend it, or fetch it again")
-    return tidy(_unrolled(Line(each.start / 1000, each.end / 1000, html.unescape(each.plaintext)) for each in events))
+    return tidy(_unrolled(cues))
 
 
 def read_tracks(path: Path) -> list[Line]:
     """Of every text track. Those made of pictures, as on DVDs, are passed over."""
-    lines = []
     with readable(), open_media(path) as container:
-        tracks = [each for each in container.streams.subtitles if each.codec_context and _is_text(each.codec_context)]
-        for other in container.streams:
-            other.discard = Discard.default if other in tracks else Discard.all
-        origin = (container.start_time or 0) / av.time_base
-        for packet in container.demux(*tracks) if tracks else ():
-            if packet.size and packet.pts is not None and packet.time_base:
-                start = float(packet.pts * packet.time_base) - origin
-                lines.append(Line(start, start + float((packet.duration or 0) * packet.time_base), _text_of(packet)))
-    return tidy(lines)
+        return tidy(_unrolled(_cues(container, (container.start_time or 0) / av.time_base)))
+
+
+def _cues(container: InputContainer, origin: float) -> Iterator[Line]:
+    tracks = [each for each in container.streams.subtitles if each.codec_context and _is_text(each.codec_context)]
+    for other in container.streams:
+        other.discard = Discard.default if other in tracks else Discard.all
+    for packet in container.demux(*tracks) if tracks else ():
+        if packet.size and packet.pts is not None and packet.time_base:
+            start = float(packet.pts * packet.time_base) - origin
+            yield Line(start, start + float((packet.duration or 0) * packet.time_base), _text_of(packet))
 
 
 def _is_text(context: Any) -> bool:
@@ -110,11 +116,12 @@ def _is_text(context: Any) -> bool:
 
 
 def _text_of(packet: Any) -> str:
+    """FFmpeg turns every form into ASS, in which {\\p1} starts a drawing."""
     try:
-        rows = [each.ass.decode(errors="replace").split(",", 8)[-1] for each in packet.decode()]
+        rows = [each.dialogue for each in packet.decode() if not re.search(rb"\\p[1-9]", each.ass)]
     except FFmpegError:
         return ""
-    return " ".join(event.plaintext for row in rows if (event := pysubs2.SSAEvent(text=row)).is_text)
+    return html.unescape(b"\n".join(rows).decode(errors="replace"))
 
 
 def _unrolled(cues: Iterable[Line]) -> Iterator[Line]:

@@ -69,7 +69,8 @@ def test_both_adds_words_at_the_training_splits_weight_and_new_words_encode_no_f
     both = result_of(f"prvr-eval retrieval --tracks both --sentences {sentences}", capsys)
     assert both["tracks"] == "both" and "chosen on train" in both["score"] and both["SumR"] > pictures["SumR"]
     assert result_of("prvr-eval retrieval --tracks both --weight 0", capsys)["SumR"] == pictures["SumR"]
-    assert result_of("prvr-eval grounding --tracks both", capsys)["corpus"]["R@1"] > 50
+    with_words, without = (result_of(f"prvr-eval grounding {how}", capsys) for how in ("--tracks both --weight 9", ""))
+    assert with_words["corpus"]["R@5"] > without["corpus"]["R@5"]
 
     seen, said, mixed = (
         (gallery := Gallery("feats.h5", **how)).video_scores(next(gallery.blocks()), ALL, [gallery.scorer])[0].numpy()
