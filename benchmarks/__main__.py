@@ -20,6 +20,7 @@ STAGES = [
     "importing",
     "searching",
     "lasting",
+    "words",
     "scaling",
     "growth",
 ]

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -69,6 +70,35 @@ def weakness(inputs: Inputs) -> None:
             print(f"| {' | '.join([backbone, str(size), *shares])} |")
 
 
+def crowding(inputs: Inputs, reels: Path) -> None:
+    """After `searching`. Half the videos get subtitles that have nothing to do with them."""
+    queries, folder = (
+        [json.loads(line) for line in (reels / "val.jsonl").read_text().splitlines()],
+        inputs.folder / "val-reels",
+    )
+    path = Path(shutil.copy(inputs.folder / f"reels-{SIGLIP}.h5", inputs.scratch("worded")))
+    print("\n| Subtitles on half the reels | R@1 of pictures | R@1 of both |\n|---|---:|---:|")
+    for name, texts in {
+        "TVR's queries": inputs.queries(5000),
+        "Captions of other clips": _training_captions(reels),
+    }.items():
+        lines = iter(np.random.default_rng(0).permutation(texts))
+        for video in sorted(folder.glob("*.mp4"))[::2]:
+            cues = (f"{n + 1}\n00:00:{3 * n:02},000 --> 00:00:{3 * n + 2:02},800\n{next(lines)}\n" for n in range(14))
+            video.with_suffix(".srt").write_text("\n".join(cues))
+        index_folder(folder, path)
+        library, right = open_library(path), []
+        for each in queries:
+            query = library.ask(each["desc"])
+            firsts = (library.search(query, 1, tracks=tracks)[0] for tracks in ("pictures", "both"))
+            right.append([Path(hit.video).stem == each["vid_name"] for hit in firsts])
+        print(f"| {name} | {' | '.join(f'{100 * share:.1f}' for share in np.mean(right, 0))} |", flush=True)
+
+
+def _training_captions(reels: Path) -> list[str]:
+    return [json.loads(line)["desc"] for line in (reels / "train.jsonl").read_text().splitlines()]
+
+
 def training(inputs: Inputs, reels: Path) -> Iterator[Ranked]:
     for backbone in (PLAIN, SIGLIP):
         folder = inputs.folder / f"reels-{backbone}"
@@ -126,6 +156,7 @@ if __name__ == "__main__":
     make = [sys.executable, options.data / "make_reels.py"]
     reels = inputs.made("reels", lambda path: subprocess.run([*make, path], check=True))
     show(searching(inputs, reels))
+    crowding(inputs, reels)
     weakness(inputs)
     show(training(inputs, reels))
     show(on_features(inputs))

@@ -17,7 +17,7 @@ from .store import Store, open_store, signs_of
 BY_SIGNS, BY_MEANING, BY_WORDS = 1500, 150, 100  # lines that each step of the search passes on
 RARE = 3000  # lines. A commoner word's count is estimated, and it finds a line only with the query's other words
 # From a line's score to the scale of a picture's `strength`. docs/words.md has the measurement.
-JUST_A_MATCH, STRENGTH_A_POINT, ALL_WORDS = 0.65, 7.0, 0.35
+JUST_A_MATCH, STRENGTH_A_POINT, ALL_WORDS = 0.65, 5.0, 0.35
 ADDS = 0.12  # the share of the query that a neighbouring line must add, to join the moment
 
 
