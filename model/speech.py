@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..common.extras import need
 from ..video.picture import readable
@@ -21,6 +22,7 @@ WINDOWS_A_BATCH = {"cpu": 8, "cuda": 64}
 WINDOW_SECONDS, PAUSE_SECONDS = 29, 2  # Whisper hears 30 s; a longer pause ends a window
 TOKENS_A_SECOND = 14  # the fastest speech in the scripts that take most
 REPETITIVE = 2.4  # text that compresses more is Whisper going round in circles
+GUESSING = -1.0  # the mean log-probability below which it is making words up, as its authors have it
 
 Window = tuple[int, int]  # samples
 
@@ -64,36 +66,47 @@ class Transcriber:
             windows.append((first, last))
         return windows
 
-    @torch.no_grad()
     def _transcribe(self, sound: np.ndarray, windows: list[Window]) -> Iterator[Line]:
-        """Each window's language is told from that window."""
+        """Whisper may stop before a sentence that its window cuts off. It then hears the rest again."""
         size = WINDOWS_A_BATCH.get(self.runtime.device.type, WINDOWS_A_BATCH["cpu"])
-        windows = sorted(windows, key=lambda window: window[1] - window[0])
-        for some in (windows[at : at + size] for at in range(0, len(windows), size)):
-            heard = self.processor([sound[a:b] for a, b in some], sampling_rate=RATE, return_tensors="pt")
-            encoded = self.model.get_encoder()(heard.input_features.to(self.runtime.device, self.runtime.dtype))
-            most = min(440, 24 + TOKENS_A_SECOND * (some[-1][1] - some[-1][0]) // RATE)
-            task = {"task": "transcribe"} if self.model.generation_config.is_multilingual else {}
-            tokens = self.model.generate(
-                encoder_outputs=encoded,
-                return_timestamps=True,
-                max_new_tokens=most,
-                force_unique_generate_call=True,
-                **task,
-            )
-            for (first, last), row in zip(some, tokens.tolist()):
-                yield from self._lines(row, first / RATE, last / RATE)
+        while windows := sorted(windows, key=lambda window: window[1] - window[0]):
+            some, windows = windows[:size], windows[size:]
+            for (first, last), (tokens, chances) in zip(some, self._decode([sound[a:b] for a, b in some])):
+                lines = list(self._lines(tokens, chances, first / RATE, last / RATE))
+                yield from lines
+                if lines and first + RATE < (reached := round(lines[-1].end * RATE)) < last - PAUSE_SECONDS * RATE:
+                    windows.append((reached, last))
 
-    def _lines(self, tokens: list[int], start: float, end: float) -> Iterator[Line]:
+    @torch.no_grad()
+    def _decode(self, sounds: list[np.ndarray]) -> Iterator[tuple[list[int], list[float]]]:
+        """Each sound's tokens and their log-probabilities. Its language is told from itself."""
+        heard, chances = self.processor(sounds, sampling_rate=RATE, return_tensors="pt").input_features, []
+
+        def note(_: Tensor, scores: Tensor) -> Tensor:
+            chances.append(scores.log_softmax(-1).amax(-1))
+            return scores
+
+        tokens = self.model.generate(
+            encoder_outputs=self.model.get_encoder()(heard.to(self.runtime.device, self.runtime.dtype)),
+            return_timestamps=True,
+            max_new_tokens=min(440, 24 + TOKENS_A_SECOND * max(map(len, sounds)) // RATE),
+            force_unique_generate_call=True,
+            logits_processor=[note],
+            **({"task": "transcribe"} if self.model.generation_config.is_multilingual else {}),
+        )
+        return zip(tokens[:, -len(chances) :].tolist(), torch.stack(chances, 1).tolist())
+
+    def _lines(self, tokens: list[int], chances: list[float], start: float, end: float) -> Iterator[Line]:
         """Whisper writes a time, words, and a time again, in steps of 20 ms."""
         tokenizer: Any = self.processor.tokenizer
         zero, since, words = self.model.generation_config.no_timestamps_token_id + 1, start, []
-        for token in [*tokens, None]:
+        for place, token in enumerate([*tokens, None]):
             if token is not None and token < zero:
-                words += [token] * (token < tokenizer.eos_token_id)
+                words += [place] * (token < tokenizer.eos_token_id)
                 continue
             time = end if token is None else min(end, start + 0.02 * (token - zero))
-            text = tokenizer.decode(words)
-            if since < end and len(text.encode()) < REPETITIVE * len(zlib.compress(text.encode())):
+            text = tokenizer.decode([tokens[place] for place in words])
+            sure = words and np.mean([chances[place] for place in words]) > GUESSING
+            if sure and since < end and len(text.encode()) < REPETITIVE * len(zlib.compress(text.encode())):
                 yield Line(since, time, text)
             since, words = time, []
