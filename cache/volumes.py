@@ -1,6 +1,9 @@
 """A large library keeps its embeddings in volumes beside it. These never change, so adding a video rewrites little."""
 
+import threading
+import weakref
 from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -24,28 +27,36 @@ def write_volume(path: Path, shape: tuple[int, ...], parts: Iterable[np.ndarray]
 
 
 class Volumes:
-    """Reads like one array [C,T,D] in the order of the library's clips."""
+    """Reads like one array [C,T,D] in the order of the library's clips.
 
-    dtype = np.dtype(np.float16)
+    The files are read, not mapped: a map would fetch and hold megabytes around each clip that a query looks at.
+    """
+
+    dtype = np.dtype("<f2")
 
     def __init__(self, library: Path, videos: pd.DataFrame, video_of_clip: np.ndarray) -> None:
         volume, names = pd.factorize(videos["volume"])
-        self.paths = [volume_folder(library) / Path(name).name for name in names]
-        self.arrays = [np.asarray(np.load(path, mmap_mode="r")) for path in self.paths]
-        self.starts = np.cumsum([0, *map(len, self.arrays)])
+        self.paths, self.lock = [volume_folder(library) / Path(name).name for name in names], threading.Lock()
+        headers = [(each.offset, each.shape) for each in (np.load(path, mmap_mode="r") for path in self.paths)]
+        self.offsets, self.starts = [each[0] for each in headers], np.cumsum([0, *(each[1][0] for each in headers)])
+        self.files = [path.open("rb") for path in self.paths]
+        weakref.finalize(self, lambda files: [file.close() for file in files], self.files)
         first_rows = np.searchsorted(video_of_clip, np.arange(len(videos)))
         shift = self.starts[volume] + videos["first"].to_numpy() - first_rows
         self.places = shift[video_of_clip] + np.arange(len(video_of_clip))  # in the volumes end to end
-        self.shape = (len(self.places), *self.arrays[0].shape[1:])
+        self.shape = (len(self.places), *headers[0][1][1:])
 
     def __len__(self) -> int:
         return len(self.places)
 
     def __getitem__(self, key: Any) -> np.ndarray:
         rows, *within = key if isinstance(key, tuple) else (key,)
-        places = self.places[rows]
+        places = np.ravel(wanted := self.places[rows])
         volumes = np.searchsorted(self.starts, places, side="right") - 1
-        found = np.empty((*places.shape, *self.shape[1:]), self.dtype)
-        for volume in np.unique(volumes).tolist():
-            found[volumes == volume] = self.arrays[volume][places[volumes == volume] - self.starts[volume]]
-        return found[(slice(None),) * places.ndim + tuple(within)]
+        runs = np.flatnonzero((np.diff(places, prepend=-2) != 1) | (np.diff(volumes, prepend=-1) != 0)).tolist()
+        found, local = np.empty((len(places), *self.shape[1:]), self.dtype), (places - self.starts[volumes]).tolist()
+        with self.lock:
+            for first, stop in pairwise([*runs, len(places)]):
+                self.files[volume := volumes[first]].seek(self.offsets[volume] + local[first] * found.strides[0])
+                self.files[volume].readinto(found[first:stop].data)
+        return found.reshape(*wanted.shape, *self.shape[1:])[(slice(None),) * wanted.ndim + tuple(within)]

@@ -14,7 +14,8 @@ from ..common.errors import Unreadable, UserError, listing
 from ..common.files import MAX_LINE_CHARACTERS
 from ..manifests.manifest import Manifest
 from ..manifests.readers import parse_json
-from ..video.subtitles import SUFFIXES, Line, names_in, plain_name, read_sidecar, tidy
+from ..video.files import SUBTITLE_SUFFIXES
+from ..video.subtitles import Line, names_in, plain_name, read_sidecar, tidy
 
 TVR_FORM = '{"vid_name": "a", "sub": [{"start": 0, "end": 2, "text": "Hello."}]}'
 
@@ -47,7 +48,7 @@ def _spellings(ids: list[str], id_prefix: str) -> dict[str, list[str]]:
 
 
 def _of_folder(folder: Path, known: dict[str, list[str]], problems: list[str]) -> Iterator[tuple[str, list[Line]]]:
-    for path in sorted(each for each in folder.rglob("[!.]*") if each.suffix.lower() in SUFFIXES):
+    for path in sorted(each for each in folder.rglob("[!.]*") if each.suffix.lower() in SUBTITLE_SUFFIXES):
         folders = [plain_name(part) for part in path.absolute().parts[:-1]]
         names = ("/".join([*folders[at:], name]) for name in names_in(path.name) for at in range(len(folders) + 1))
         for video_id in next((known[name] for name in names if name in known), []):

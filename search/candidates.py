@@ -20,7 +20,7 @@ from .shortlist import GRAM_STEPS, Shelf, Shortlist, keep_in_step, originals, sh
 
 # Clips to score exactly, and frames to ask the shortlists for. A weighted score can come from several frames that
 # are only fairly good, so it takes a longer look.
-BEST_FRAME_BUDGET, WEIGHTED_BUDGET = (1024, 8_000), (6144, 800_000)
+BEST_FRAME_BUDGET, WEIGHTED_BUDGET = (512, 4_000), (6144, 800_000)
 UNEVENNESS = 3  # a shelf is asked for so many times its share of those frames
 
 

@@ -4,8 +4,10 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +33,7 @@ from .hubs import WEAK_BELOW, everyday_bank, frame_hubness, score_scale, strengt
 from .queries import Query, notes_on
 from .ranker import Ranker
 from .shortlist import is_large
-from .words.finding import Words
+from .words.finding import Said, Words
 from .words.store import words_path
 
 MAX_RESULTS = 1000
@@ -59,7 +61,7 @@ class Library:
             self.cache = cache = replace(cache, clips=clips, bank=bank)
         self.ranker = Ranker(cache, earlier.ranker if earlier else None)
         self.rows = {name: row for row, name in enumerate(cache.videos["id"])}
-        self.ids, self.words = list(self.rows), None
+        self.ids, self.durations, self.words = list(self.rows), cache.videos["duration"].tolist(), None
         if cache.library and cache.path and words_path(cache.path).exists():
             self.words = Words(cache.path, self.rows, earlier.words if earlier else None)
         elif cache.library and cache.path and cache.library.worded:
@@ -95,8 +97,10 @@ class Library:
                 if query.text
                 else "Words are found only by a sentence. Leave out --tracks."
             )
-        seen = [] if tracks == "words" else self._seen(query, top, within)
-        return one_list(seen, [] if tracks == "pictures" else self._said(query, top, within), top)
+        said = self._said(query.text, top, within) if query.text and tracks != "pictures" else iter(())
+        with ThreadPoolExecutor(1) as beside:  # words wait on SQLite and on Python, and pictures on memory
+            words = beside.submit(list, said)
+            return one_list([] if tracks == "words" else self._seen(query, top, within), words.result(), top)
 
     def ask(self, text: str | None = None, *, image: Image | None = None, like: Like | None = None) -> Query:
         if text is not None and image is None and like is None:
@@ -133,7 +137,7 @@ class Library:
         return Path(video) if self.cache.library and video in self.rows else None
 
     def duration(self, video: str) -> float:
-        return float(self.cache.videos["duration"][self.rows[video]])
+        return self.durations[self.rows[video]]
 
     def _build_model(self, without: str) -> VideoCLIP:
         model = self.cache.adapter.build()
@@ -191,13 +195,19 @@ class Library:
                 return hits
             count *= CLIPS_A_RESULT
 
-    def _said(self, query: Query, top: int, videos: np.ndarray | None) -> Iterator[Hit]:
-        """Each with the score of a picture that matches as strongly."""
-        for said in self.words.best(query.text, CLIPS_A_RESULT * top, videos) if self.words and query.text else ():
-            (mean, spread), end = self._scale, min(max(said.end, said.start + 0.5), self.duration(said.video))
-            if said.start < end:
-                score, weak = mean + spread * said.strength, said.strength < WEAK_BELOW
-                yield Hit(said.video, said.start, end, score, (said.start + end) / 2, weak, said.text, said.origin)
+    def _said(self, text: str, top: int, videos: np.ndarray | None) -> Iterator[Hit]:
+        """Each with the score of a picture that matches as strongly. Only taking them looks them up."""
+        if not self.words:
+            return iter(())
+        (mean, spread), count = self._scale, CLIPS_A_RESULT * (top + 1)
+
+        def as_hit(said: Said) -> Hit:
+            end = min(max(said.end, said.start + 0.5), self.duration(said.video))
+            score, weak = mean + spread * said.strength, said.strength < WEAK_BELOW
+            return Hit(said.video, said.start, end, score, (said.start + end) / 2, weak, said.text, said.origin)
+
+        found = map(as_hit, self.words.best(text, self.words.encoder([text])[0], count, videos))
+        return islice((hit for hit in found if hit.start < hit.end), count)
 
     @cached_property
     def _scale(self) -> tuple[float, float]:

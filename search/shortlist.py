@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..cache.contents import Cache
+from ..cache.contents import Cache, Clips
 from ..cache.volumes import Volumes
 from ..common.console import Advance, progress
 from ..common.extras import need
@@ -28,7 +28,6 @@ class Shelf:
     """Clips that share a shortlist: a full volume, or all of a large cache that has no volumes."""
 
     index: Path  # named by what it holds, so that one which is behind is never read
-    embeddings: Any
     rows: np.ndarray  # in the cache; of copies of a video, only one's
 
 
@@ -49,14 +48,14 @@ def originals(cache: Cache) -> np.ndarray:
 def shelves(cache: Cache) -> list[Shelf]:
     embeddings = cache.clips.embeddings
     if isinstance(embeddings, Volumes):
-        volumes = zip(embeddings.paths, embeddings.arrays, np.split(_rows_by_place(embeddings), embeddings.starts[1:]))
-        every = [Shelf(path.with_suffix(".faiss"), array, rows) for path, array, rows in volumes]
+        volumes = zip(embeddings.paths, np.split(_rows_by_place(embeddings), embeddings.starts[1:]))
+        every = [Shelf(path.with_suffix(".faiss"), rows) for path, rows in volumes]
         return [shelf for shelf in every if fills_a_volume(len(shelf.rows) * embeddings.shape[1])]
     if not (cache.path and is_large(cache.clips.times.size)):
         return []
     file = through_link(cache.path)
     index = file.with_name(f".{file.name}.{cache.about.fingerprints['clips']}.faiss")
-    return [Shelf(index, embeddings, np.arange(len(embeddings)))]
+    return [Shelf(index, np.arange(len(embeddings)))]
 
 
 def _rows_by_place(volumes: Volumes) -> np.ndarray:
@@ -72,10 +71,7 @@ def keep_in_step(cache: Cache) -> None:
     missing = [shelf for shelf in wanted if not shelf.index.exists()]
     with progress("Building the shortlist", sum(len(shelf.rows) for shelf in missing)) as advance:
         for shelf in missing:
-            hubness = None if cache.clips.hubness is None else cache.clips.hubness[shelf.rows]
-            index, mean, grams = _build(
-                shelf.embeddings, None if hubness is None else hubness - hubness.mean(), advance
-            )
+            index, mean, grams = _build(cache.clips, shelf.rows, advance)
             with atomic(shelf.index) as scratch, scratch.open("wb") as stream:
                 faiss = need("faiss", "search")
                 faiss.write_index(index, faiss.PyCallbackIOWriter(stream.write))
@@ -85,17 +81,19 @@ def keep_in_step(cache: Cache) -> None:
         other.unlink()
 
 
-def _build(embeddings: Any, hubness: np.ndarray | None, advance: Advance) -> tuple[Any, np.ndarray, np.ndarray]:
-    faiss, (clips, frames, _), random = need("faiss", "search"), embeddings.shape, np.random.default_rng(0)
+def _build(stored: Clips, rows: np.ndarray, advance: Advance) -> tuple[Any, np.ndarray, np.ndarray]:
+    faiss, clips, frames, random = need("faiss", "search"), len(rows), stored.times.shape[1], np.random.default_rng(0)
+    usual = 0 if stored.hubness is None else stored.hubness[rows].mean()
 
-    def with_hubness(vectors: np.ndarray, rows: Any) -> np.ndarray:
-        """Its hubness is two more numbers of a frame, which a query's own two take off the inner product."""
-        if hubness is None:
-            return vectors
-        return np.concatenate([vectors, np.repeat(hubness[rows][..., None] / 2 / HUB_WEIGHT, 2, -1)], -1)
+    def with_hubness(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """[C*T,D]. Its hubness is two more numbers of a frame, which a query's own two take off the inner product."""
+        if stored.hubness is not None:
+            hubness = (stored.hubness[rows] - usual)[..., None] / 2 / HUB_WEIGHT
+            vectors = np.concatenate([vectors, hubness, hubness], -1)
+        return vectors.reshape(-1, vectors.shape[-1])
 
-    rows = np.sort(random.permutation(clips)[:TRAINING_CLIPS])
-    sample = np.concatenate([with_hubness(embeddings[row].astype(np.float32), row) for row in rows])
+    chosen = np.sort(random.permutation(rows)[:TRAINING_CLIPS])
+    sample = with_hubness(stored.embeddings[chosen].astype(np.float32), chosen)
     width = sample.shape[1]
     mean = sample.mean(0, dtype=np.float32)
     # Whitening frames halfway, and undoing it on the query, keeps inner products and minimises the codes' error in
@@ -111,8 +109,8 @@ def _build(embeddings: Any, hubness: np.ndarray | None, advance: Advance) -> tup
     codes.train((sample - mean) @ for_frames)
     size, grams = max(1, FRAMES_AT_ONCE // frames), np.empty((clips, frames, frames), np.int8)
     for start in range(0, clips, size):
-        some = embeddings[start : start + size].astype(np.float32)
-        codes.add((with_hubness(some, slice(start, start + size)).reshape(-1, width) - mean) @ for_frames)
+        some = stored.embeddings[rows[start : start + size]].astype(np.float32)
+        codes.add((with_hubness(some, rows[start : start + size]) - mean) @ for_frames)
         grams[start : start + size] = np.rint(GRAM_STEPS * (some @ some.mT))
         advance(len(some))
     transform = faiss.LinearTransform(width, width, False)
@@ -123,7 +121,7 @@ def _build(embeddings: Any, hubness: np.ndarray | None, advance: Advance) -> tup
 
 class Shortlist:
     def __init__(self, path: Path) -> None:
-        faiss = need("faiss", "search")
+        self.faiss = faiss = need("faiss", "search")
         with path.open("rb") as file:
             self.index = faiss.read_index(faiss.PyCallbackIOReader(file.read))
             self.mean, self.grams = np.load(file), np.load(file)
@@ -131,5 +129,6 @@ class Shortlist:
     def best_frames(self, query: np.ndarray, count: int, less_hubness: bool) -> tuple[np.ndarray, ...]:
         """The clips, places and rough scores of the frames that look best. Hubness counts from the shelf's mean."""
         query = np.pad(query, (0, len(self.mean) - len(query)), constant_values=-HUB_WEIGHT * less_hubness)
+        self.faiss.omp_set_num_threads(1)  # for this thread, as each shelf has its own
         (scores,), (found,) = self.index.search(query[None], min(self.index.ntotal, count))
-        return *np.divmod(found[found >= 0], self.grams.shape[1]), scores[found >= 0] + self.mean @ query
+        return *np.divmod(found[found >= 0], self.grams.shape[1]), scores[found >= 0] + (self.mean * query).sum()

@@ -13,7 +13,8 @@ from prvr.cache import build_cache, cache_info, open_cache
 from prvr.eval import retrieval
 from prvr.model import load_adapter
 from prvr.prep import Dataset, stream
-from prvr.search import open_library
+from prvr.search import library_info, open_library
+from prvr.search.words.store import open_store
 from prvr.train import train
 from prvr.train.state import State, read_metrics
 
@@ -42,6 +43,15 @@ def test_the_command_that_made_a_run_still_knows_it(stored):
 @pytest.mark.weights
 def test_a_stored_library_answers(stored):
     assert open_library().search("colourful waves", 1)[0].score > 0.15
+
+
+def test_a_library_with_volumes_and_words_opens_whole():
+    shutil.copytree(ROOT / "tests/stored/v2/large", ".", dirs_exist_ok=True)
+    embeddings = open_cache("library.h5").clips.embeddings
+    assert len(embeddings.paths) == 2 and np.linalg.norm(embeddings[:], axis=-1) == pytest.approx(1, abs=0.01)
+    assert library_info()["words"] == {"subtitles": 1}
+    with open_store(Path("library.h5")) as store:
+        assert store.exact.lines_with("glacier").tolist() == [2]
 
 
 def test_stock_libraries_read_our_files_as_the_docs_show(shards, run, capsys):

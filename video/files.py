@@ -17,6 +17,7 @@ VIDEO_SUFFIXES = frozenset(
     | {"m2v", "m4v", "mkv", "mod", "mov", "mp4", "mpeg", "mpg", "mts", "mxf", "ogv", "qt", "rm", "rmvb", "tod", "ts"}
     | {"vob", "webm", "wmv"}
 )
+SUBTITLE_SUFFIXES = (".srt", ".vtt", ".ass", ".ssa")
 # What lies beside videos, and need not be opened: subtitles, notes, pictures, sound, features and cameras' previews.
 OTHER_SUFFIXES = frozenset(
     {"aae", "ass", "description", "flac", "gz", "h5", "jsonl", "lrf", "lrv", "m4a", "md", "nfo", "npy", "npz"}
@@ -77,7 +78,7 @@ def walk(root: Path, skipped: Counter[str] | None = None, unwanted: Unwanted | N
         subfolders[:] = ordinary
         names = [name for name in files if name[0] != "." and not FRAME_NAME.fullmatch(name)]
         videos = list(filter(may_be_video, (Path(folder, name) for name in sorted(names))))
-        skipped[OTHER_FILES] += len(files) - len(videos)
+        skipped[OTHER_FILES] += sum(not name.lower().endswith(SUBTITLE_SUFFIXES) for name in files) - len(videos)
         yield from videos
         if not any(map(is_video, videos)) and any(map(FRAME_NAME.fullmatch, files)):
             yield Path(folder)

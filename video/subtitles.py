@@ -17,11 +17,10 @@ from av.error import FFmpegError
 from av.stream import Discard
 
 from ..common.errors import Unreadable
-from .files import VIDEO_SUFFIXES
+from .files import SUBTITLE_SUFFIXES, VIDEO_SUFFIXES
 from .picture import readable
 from .streams import open_media
 
-SUFFIXES = (".srt", ".vtt", ".ass", ".ssa")
 MAX_BYTES, MAX_CHARACTERS = 20_000_000, 1000  # of a file, and of a line
 ROLLS_WITHIN = 0.05  # seconds
 
@@ -62,7 +61,7 @@ def find_sidecars(videos: Iterable[Path]) -> dict[Path, list[Path]]:
         by_folder[video.parent].append(video)
     for folder, own in by_folder.items():
         names = sorted(name for name in os.listdir(folder) if name[0] != ".")  # noqa: PTH208 (a Path each is slow)
-        if not (sidecars := [name for name in names if name.lower().endswith(SUFFIXES)]):
+        if not (sidecars := [name for name in names if name.lower().endswith(SUBTITLE_SUFFIXES)]):
             continue
         owners = defaultdict[str, set[Path]](set)
         for video in (*own, *(folder / name for name in names if name.rpartition(".")[2].lower() in VIDEO_SUFFIXES)):

@@ -14,7 +14,7 @@ from ...model.words import EXACT_WEIGHT, NEIGHBOURS, ExactWords, passages, term_
 from ..hubs import WEAK_BELOW
 from .store import Store, open_store, signs_of
 
-BY_SIGNS, BY_MEANING, BY_WORDS = 1500, 150, 100  # lines that each step of the search passes on
+BY_SIGNS, BY_MEANING, BY_WORDS = 1000, 60, 40  # lines that each step of the search passes on
 RARE = 3000  # lines. A commoner word's count is estimated, and it finds a line only with the query's other words
 # From a line's score to the scale of a picture's `strength`. docs/words.md has the measurement.
 JUST_A_MATCH, STRENGTH_A_POINT, ALL_WORDS = 0.65, 5.0, 0.35
@@ -58,15 +58,15 @@ class Words:
         # In fp32 the weights stay in their file, and only the words that are used are read.
         return SentenceEncoder(self.sentences or "", pick_runtime("cpu", "fp32"))
 
-    def best(self, query: str, count: int, within: np.ndarray | None = None) -> Iterator[Said]:
-        """Best first, and at least `count` lines if there are so many. `within` [V] says of which videos."""
+    def best(self, query: str, vector: np.ndarray, count: int, within: np.ndarray | None = None) -> Iterator[Said]:
+        """For a query and its encoder's `vector`, best first. `within` [V] says of which videos."""
         places = np.arange(len(self.numbers))
         if within is not None:
             wanted = [any(within[self.rows[path]] for path in self.copies[name]) for name in self.ids]
             places = places[np.array(wanted)[self.transcript]]
         if not len(places):
             return
-        vector, terms = self.encoder([query])[0], terms_of(query)
+        terms = terms_of(query)
         with open_store(self.library) as store:
             exact, weights = self._by_words(store, terms, places)
             found = np.union1d(self._by_meaning(store, vector, places, max(BY_MEANING, count)), exact)
@@ -78,9 +78,9 @@ class Words:
         breaks = self.transcript[read] + np.cumsum(np.diff(read, prepend=0) > 1)
         passage = passages(breaks, np.array(starts), np.array(ends))
         having = ExactWords.of(texts).having(terms, len(texts))
-        share = with_neighbours(having, passage).clip(max=1) @ weights
+        share = (with_neighbours(having, passage).clip(max=1) * weights).sum(1)
         # A name or a rare term means little to the encoder, so a line that has every word of the query gets more.
-        scores = _unit(vectors) @ vector + EXACT_WEIGHT * share + ALL_WORDS * share**4
+        scores = _cosines(vectors, vector) + EXACT_WEIGHT * share + ALL_WORDS * share**4
         for line in sorted(np.flatnonzero(np.isin(read, found)).tolist(), key=lambda line: -scores[line]):
             first, last = _grown(line, having, weights, passage)
             strength = WEAK_BELOW + STRENGTH_A_POINT * float(scores[line] - JUST_A_MATCH)
@@ -98,7 +98,7 @@ class Words:
                 differing += np.bitwise_count(signs ^ own)
             places = np.sort(places[np.argpartition(differing[places], wanted)[:wanted]])
         places, rows = self._read(store, places, "vector")
-        return places[np.argsort(-(_unit([row[0] for row in rows]) @ vector))[:count]] if rows else places
+        return places[np.argsort(-_cosines([row[0] for row in rows], vector))[:count]] if rows else places
 
     def _by_words(self, store: Store, terms: list[str], places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The lines with most of the query's rare words or with all of its words, and each term's weight."""
@@ -127,9 +127,10 @@ class Words:
         return self._places(np.array([row[0] for row in rows], int)), [row[1:] for row in rows]
 
 
-def _unit(stored: list[bytes] | tuple[bytes, ...]) -> np.ndarray:
+def _cosines(stored: list[bytes] | tuple[bytes, ...], query: np.ndarray) -> np.ndarray:
+    """Not as a matrix product, whose threads would go on spinning while others need the cores."""
     vectors = np.frombuffer(b"".join(stored), np.int8).reshape(len(stored), -1).astype(np.float32)
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    return np.einsum("nd,d->n", vectors, query) / np.sqrt(np.einsum("nd,nd->n", vectors, vectors))
 
 
 def _grown(line: int, having: np.ndarray, weights: np.ndarray, passage: np.ndarray) -> tuple[int, int]:

@@ -42,6 +42,10 @@ def recall(scoring, monkeypatch):
 def test_the_shortlist_finds_the_best_clips_and_one_of_noise_would_not(scoring, monkeypatch):
     assert recall(scoring, monkeypatch) > 0.95
     build = shortlist._build
-    monkeypatch.setattr(shortlist, "_build", lambda frames, hubs, more: build(frames[:][::-1], hubs[::-1], more))
+    monkeypatch.setattr(
+        shortlist,
+        "_build",
+        lambda clips, rows, advance: build(replace(clips, embeddings=clips.embeddings[:]), rows[::-1], advance),
+    )
     next(Path().glob(".*.faiss")).unlink()
     assert recall(scoring, monkeypatch) < 0.2
