@@ -1,7 +1,8 @@
 """A query's best clips. Those that no shortlist covers are all scored: from memory, or from disk if they are many."""
 
-from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from .candidates import Candidates
 from .shortlist import is_large
 
 FRAMES_AT_ONCE = 1 << 12
+NEAR_TIES = 64  # clips beyond those asked for, whose order float16 may have upset
 FEW_FRAMES = 1 << 14  # reading so many is quicker than asking the shortlists
 
 
@@ -31,21 +33,30 @@ class Ranker:
         self.candidates = Candidates(cache, earlier.candidates.shortlists if earlier else {})
         unlisted = ~self.candidates.listed
         self.held = unlisted & (not is_large(int(unlisted.sum()) * self.frames))
-        self.in_memory = [self._stored(np.flatnonzero(self.held))] if self.held.any() else []
 
     def best(
         self, query: Tensor, count: int, within: np.ndarray | None = None, worded: bool = True
     ) -> tuple[list[int], list[float]]:
         """Rows of the cache's clips, and their scores. `within` [C] says which may be among them."""
         within, scorer = np.ones_like(self.held) if within is None else within, self.scorer if worded else BestFrame()
-        read, listed = within & ~self.held, self.candidates.listed
+        read, listed, hubs = within & ~self.held, self.candidates.listed, self.hubs if worded else None
         # A shortlist knows single frames, so it can stand in only for scores that go by the best of those.
         if isinstance(scorer, BestFrame | Affinity) and (read & listed).sum() * self.frames > FEW_FRAMES:
-            read = (read & ~listed) | self.candidates.pick(query, scorer, self.hubs if worded else None, count, within)
-        rows = np.concatenate([np.flatnonzero(self.held), np.flatnonzero(read)])
-        blocks = (block if worded else replace(block, hubs={}) for block in self._blocks(np.flatnonzero(read)))
-        scores = torch.cat([clip_scores(query[None], block, [scorer])[0, 0] for block in blocks])
-        scores, rows = refuse_unless_finite(scores, self.cache.path)[within[rows]], rows[within[rows]]
+            read = (read & ~listed) | self.candidates.pick(query, scorer, hubs, count, within)
+        held, blocks = np.flatnonzero(self.held), list[Stored]()
+        if len(held) and isinstance(scorer, BestFrame) and self.cache.library:
+            rough = torch.mv(self._as_stored.flatten(0, 1), query.half()).view(len(held), -1).float().numpy()
+            rough = np.where(within[held], (rough if hubs is None else rough - hubs[held]).max(1), -np.inf)
+            read[held[np.argsort(-rough)[: 2 * count + NEAR_TIES]]], held = True, held[:0]
+        elif len(held):
+            blocks.append(self._in_full)
+        rows, size = np.flatnonzero(read), max(1, FRAMES_AT_ONCE // self.frames)
+        every = chain(blocks, (self._stored(rows[start : start + size]) for start in range(0, len(rows), size)))
+        scores = [
+            clip_scores(query[None], each if worded else replace(each, hubs={}), [scorer])[0, 0] for each in every
+        ]
+        rows = np.concatenate([held, rows])
+        scores, rows = refuse_unless_finite(torch.cat(scores), self.cache.path)[within[rows]], rows[within[rows]]
         scores, order = scores.topk(min(count, len(scores)))
         return rows[order.numpy()].tolist(), scores.tolist()
 
@@ -58,17 +69,27 @@ class Ranker:
             curves.append(frame_curves(query[None], block, scorer)[..., 0])
         return torch.cat(curves)
 
-    def _blocks(self, rows: np.ndarray) -> Iterator[Stored]:
-        yield from self.in_memory
-        size = max(1, FRAMES_AT_ONCE // self.frames)
-        yield from (self._stored(rows[start : start + size]) for start in range(0, len(rows), size))
+    @cached_property
+    def _as_stored(self) -> Tensor:
+        """The held clips in float16, which is scanned five times as fast."""
+        held = torch.from_numpy(self.cache.clips.embeddings[_as_slice(np.flatnonzero(self.held))])
+        refuse_unless_finite(held.amax().float(), self.cache.path)
+        return held
+
+    @cached_property
+    def _in_full(self) -> Stored:
+        return self._stored(np.flatnonzero(self.held))
 
     def _stored(self, rows: np.ndarray | slice) -> Stored:
-        if isinstance(rows, np.ndarray) and rows[-1] - rows[0] == len(rows) - 1:  # HDF5 reads a slice much faster
-            rows = slice(int(rows[0]), int(rows[-1]) + 1)
+        rows = _as_slice(rows) if isinstance(rows, np.ndarray) else rows
         clips = self.cache.clips
         frames, tokens = torch.from_numpy(clips.embeddings[rows]).float(), None
         if self.cache.scoring.pooling == "contextualizer":
             tokens = F.normalize(torch.from_numpy(clips.video_tokens[rows]).float(), dim=-1)
         hubs = {} if self.hubs is None else {FRAMES: torch.from_numpy(self.hubs[rows])[..., None]}
         return Stored(F.normalize(frames, dim=-1, out=frames), clips.lengths(rows), tokens, hubs=hubs)
+
+
+def _as_slice(rows: np.ndarray) -> np.ndarray | slice:
+    """If they follow each other. HDF5 reads a slice much faster."""
+    return slice(int(rows[0]), int(rows[-1]) + 1) if rows[-1] - rows[0] == len(rows) - 1 else rows
