@@ -81,22 +81,15 @@ def index_folder(
             writer.publish(files)
         writer.parts.tidy()
         library, listening = open_cache(path), whisper or (WHISPER if speech else None)
-        said, worded = update_words(library, set(map(str, paths)), listening, sentences, device, workers)
+        said, worded = update_words(library, set(map(str, paths)), exclusions, listening, sentences, device, workers)
         if worded != about.worded:
             writer.about = replace(writer.about, worded=worded)
             writer.publish(files)
         keep_in_step(library)
     _report(library, roots, before.away if before else {}, writer)
-    news = (
-        f"Indexed {counted(writer.encoded, 'new video')}."
-        if changed
-        else "No video is new."
-        if said
-        else "Nothing left to do."
-    )
-    say(
-        f"{news} {path} holds {counted(len(files), 'video')}, {describe_time(library.videos['duration'].sum())} in all."
-    )
+    news = f"Indexed {counted(writer.encoded, 'new video')}." if changed or said else "Nothing left to do."
+    length = describe_time(library.videos["duration"].sum())
+    say(f"{news} {path} holds {counted(len(files), 'video')}, {length} in all.")
     return failures
 
 

@@ -1,8 +1,6 @@
 """Open a library or a dataset's cache, and find moments in it."""
 
-import math
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -20,7 +18,6 @@ from ..cache.file import open_cache
 from ..common.console import say
 from ..common.errors import Unreadable, UserError
 from ..eval.gallery import TRACKS
-from ..eval.spans import find_moments
 from ..manifests.records import MAX_QUERY_CHARACTERS
 from ..manifests.times import parse_seconds
 from ..model.clip import VideoCLIP
@@ -29,7 +26,8 @@ from ..model.runtime import pick_runtime
 from ..video.still import MAX_BYTES, read_still
 from .files import spellings
 from .hits import Hit, one_list
-from .hubs import WEAK_BELOW, everyday_bank, frame_hubness, score_scale, strength
+from .hubs import WEAK_BELOW, everyday_bank, frame_hubness, score_scale
+from .moments import CLIPS_A_RESULT, Moments
 from .queries import Query, notes_on
 from .ranker import Ranker
 from .shortlist import is_large
@@ -37,9 +35,6 @@ from .words.finding import Said, Words
 from .words.store import words_path
 
 MAX_RESULTS = 1000
-CONTEXT_FRAMES, MAX_CONTEXT_FRAMES = 32, 2048  # how far to each side of its clip a moment is looked for
-FLAT = 0.01  # scores that differ by less show one unchanging picture
-CLIPS_A_RESULT, MAX_CLIPS_A_RESULT = 4, 256  # looked at, as neighbouring clips merge
 
 Image = str | Path | bytes
 Like = str | tuple[str | Path, float]  # "VIDEO@TIME", or the two apart
@@ -62,6 +57,7 @@ class Library:
         self.ranker = Ranker(cache, earlier.ranker if earlier else None)
         self.rows = {name: row for row, name in enumerate(cache.videos["id"])}
         self.ids, self.durations, self.words = list(self.rows), cache.videos["duration"].tolist(), None
+        self.moments = Moments(self.ranker, self.ids)
         if cache.library and cache.path and words_path(cache.path).exists():
             self.words = Words(cache.path, self.rows, earlier.words if earlier else None)
         elif cache.library and cache.path and cache.library.worded:
@@ -100,7 +96,7 @@ class Library:
         said = self._said(query.text, top, within) if query.text and tracks != "pictures" else iter(())
         with ThreadPoolExecutor(1) as beside:  # words wait on SQLite and on Python, and pictures on memory
             words = beside.submit(list, said)
-            return one_list([] if tracks == "words" else self._seen(query, top, within), words.result(), top)
+            return one_list([] if tracks == "words" else self.moments.best(query, top, within), words.result(), top)
 
     def ask(self, text: str | None = None, *, image: Image | None = None, like: Like | None = None) -> Query:
         if text is not None and image is None and like is None:
@@ -122,7 +118,7 @@ class Library:
 
     def timeline(self, query: Query, video: str, points: int = 80, hits: Iterable[Hit] = ()) -> list[list[float]]:
         """[time, score] pairs over a whole video, each the best frame of its stretch. Words among `hits` raise it."""
-        scores, times, _ = self._curve(query, self.cache.clips.of_video(self.rows[video]))
+        scores, times, _ = self.moments.curve(query, self.cache.clips.of_video(self.rows[video]))
         for hit in (hit for hit in hits if hit.text and hit.video == video):
             during = (hit.start <= times) & (times <= hit.end)
             during[abs(times - hit.peak).argmin()] = True
@@ -186,15 +182,6 @@ class Library:
             raise UserError(f"{self.cache.path} has no video under {folder}. prvr-search info lists its folders.")
         return inside.to_numpy()
 
-    def _seen(self, query: Query, top: int, videos: np.ndarray | None) -> list[Hit]:
-        count, within = CLIPS_A_RESULT * (top + 1), None if videos is None else videos[self.cache.clips.video]
-        while True:
-            rows, scores = self.ranker.best(query.vector, count, within, query.worded)
-            hits = self._distinct_moments(query, rows, scores, top)
-            if len(hits) == top or len(rows) < count or count >= MAX_CLIPS_A_RESULT * top:
-                return hits
-            count *= CLIPS_A_RESULT
-
     def _said(self, text: str, top: int, videos: np.ndarray | None) -> Iterator[Hit]:
         """Each with the score of a picture that matches as strongly. Only taking them looks them up."""
         if not self.words:
@@ -212,53 +199,6 @@ class Library:
     @cached_property
     def _scale(self) -> tuple[float, float]:
         return score_scale(self.cache)
-
-    def _distinct_moments(self, query: Query, rows: list[int], scores: list[float], top: int) -> list[Hit]:
-        hits, taken = [], defaultdict[str, list[Hit]](list)
-        for clip, score in zip(rows, scores):
-            video, (start, end) = self.ids[self.cache.clips.video[clip]], self.cache.clips.spans[clip]
-            if any(better.start <= start and end <= better.end for better in taken[video]):
-                continue
-            hit = self._moment(query, clip, score)
-            # The better one keeps its edges: a weaker peak has a lower level, and would only blur them.
-            if any(map(hit.touches, taken[video])):
-                continue
-            taken[video].append(hit)
-            if not (query.origin and query.origin[0] == video and hit.start <= query.origin[1] <= hit.end):
-                hits.append(hit)
-            if len(hits) == top:
-                break
-        return hits
-
-    def _moment(self, query: Query, clip: int, score: float) -> Hit:
-        """It is looked for near its clip, and further out for as long as it reaches the edge of what was looked at."""
-        clips = self.cache.clips
-        video, frames = int(clips.video[clip]), clips.times.shape[1]
-        whole, reach = clips.of_video(video), math.ceil(CONTEXT_FRAMES / frames)
-        while True:
-            around = slice(max(whole.start, clip - reach), min(whole.stop, clip + reach + 1))
-            scores, times, order = self._curve(query, around)
-            seed = int(np.where(order // frames == clip - around.start, scores, -np.inf).argmax())
-            (found,) = find_moments(scores, times, span := clips.span(around), 1, seed)
-            cut_off = (found.start <= span[0] and around.start > whole.start) or (
-                found.end >= span[1] and around.stop < whole.stop
-            )
-            if not (cut_off or np.ptp(scores) < FLAT) or around == whole or reach * frames >= MAX_CONTEXT_FRAMES:
-                weak = self._is_weak(query, clip, int(order[seed]) % frames)
-                start, end = round(found.start, 3), round(found.end, 3)
-                return Hit(self.ids[video], start, end, score, float(times[found.peak]), weak)
-            reach *= 4
-
-    def _is_weak(self, query: Query, clip: int, frame: int) -> bool:
-        if not (query.worded and self.cache.library and len(self.cache.bank)):
-            return False
-        best = self.cache.clips.embeddings[clip, frame][None]
-        return strength(best, query.vector.numpy()[None], self.cache.bank).item() < WEAK_BELOW
-
-    def _curve(self, query: Query, rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each frame's score, its time, and its place in these clips end to end."""
-        order, times = self.cache.clips.in_order(rows)
-        return self.ranker.curves(query.vector, rows, query.worded).flatten().numpy()[order], times, order
 
 
 def open_library(path: Cache | str | Path = "library.h5") -> Library:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ from ...common.errors import Unreadable, listing
 from ...common.formats import digest
 from ...common.workers import local_runner
 from ...model.words import passages, window_vectors
+from ...video.files import Unwanted
 from ...video.subtitles import Line, find_sidecars, read_sidecar, read_tracks, tidy
 from .store import SUBTITLES, TRANSCRIBED, Store, open_store
 
@@ -120,7 +122,13 @@ class WordsUpdate:
 
 
 def update_words(
-    library: Cache, named: set[str], speech: str | None, sentences: str | None, device: str | None, workers: int | None
+    library: Cache,
+    named: set[str],
+    unwanted: Unwanted,
+    speech: str | None,
+    sentences: str | None,
+    device: str | None,
+    workers: int | None,
 ) -> tuple[int, bool]:
     """Of the `named` videos; `speech` is a Whisper model. Returns how many got new words, and whether any has words."""
     assert library.path and library.library
@@ -136,7 +144,7 @@ def update_words(
             if name in named or (name not in known and Path(name).is_file())
         ]
         sidecars = find_sidecars(path for path, _, _ in rows)
-        readings = [Reading(*row, sidecars.get(row[0], [])) for row in rows]
+        readings = [Reading(*row, list(filterfalse(unwanted, sidecars.get(row[0], [])))) for row in rows]
         update.read(readings)
         if speech:
             update.transcribe([each for each in readings if str(each.media) in named], speech)

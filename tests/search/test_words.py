@@ -68,6 +68,9 @@ def test_words_follow_their_files_without_encoding_a_frame(library, monkeypatch,
     assert library_info()["words"] == {"subtitles": 2} and library_info()["videos"] == 3
     index_folder("v")
     assert "Nothing left to do" in capsys.readouterr().err
+    index_folder("v", exclude="silent.srt")
+    assert library_info()["words"] == {"subtitles": 1}
+    index_folder("v", exclude="")
     forget("v/renamed.mp4")
     assert b"okonkwo" not in Path("library.h5.words").read_bytes().lower() and first("pangolin")[0] == "silent"
 
