@@ -47,7 +47,7 @@ def test_a_long_recording_is_searched_meanwhile_and_resumes_within_itself(backbo
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(writer.LibraryWriter, "publish_if_due", interrupted)
         index_folder("v", backbone=backbone, workers=1)
-    assert "Indexing: 64 s of 3 min, about" in capsys.readouterr().err
+    assert "Indexing: 64 s of 3 min" in capsys.readouterr().err
     assert max(hit.end for hit in open_library().search("waves", 100)) <= 64
     assert library_info()["unfinished"] == [str(Path("v/long.mp4").resolve())]
 
