@@ -24,7 +24,6 @@ from ..model.spec import Scoring
 from .fitness import fit_to_score, unit_vectors
 from .ranks import reaching
 from .truth import Truth
-from .weighing import training_weight
 from .words import Rows, WeightedWords, WordScores
 
 TRACKS = ("pictures", "words", "both")
@@ -111,6 +110,8 @@ class Gallery:
             return torch.cat([gallery.video_scores(block, ALL, [self.scorer])[0] for block in gallery.blocks()], 1)
 
         if weight is None:
+            from .weighing import training_weight  # brings open_clip
+
             weight = training_weight(self.cache, words, str(self), scores_of, str(self.device))
         return WeightedWords(words, self.device, weight)
 

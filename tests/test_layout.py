@@ -74,5 +74,9 @@ def test_help_needs_nothing_heavy():
     assert not imported_by(*commands) & {"torch", "pandas", "numpy", "h5py", "av", "pydantic"}
 
 
+def test_scoring_a_cache_needs_no_model():
+    assert not imported_by("prvr.eval.gallery") & {"open_clip", "transformers"}
+
+
 def test_packing_and_opening_a_cache_need_no_torch():
     assert "torch" not in imported_by("prvr.prep.job", "prvr.dataset.loader", "prvr.cache.build")

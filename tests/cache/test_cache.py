@@ -165,16 +165,16 @@ def test_missing_videos_show_in_every_result(backbone, capsys):
 
 def test_a_field_of_the_cache_is_a_group_of_the_file(run, monkeypatch):
     @dataclass(frozen=True)
-    class Lines:
+    class Remarks:
         table: pd.DataFrame
         embeddings: np.ndarray
 
     @dataclass(frozen=True)
-    class WithLines(Cache):
-        lines: Lines | None = None
+    class WithRemarks(Cache):
+        remarks: Remarks | None = None
 
-    cache, lines = build_cache(run=run), Lines(pd.DataFrame({"text": ["a", "b"], "video": [0, 3]}), np.eye(2))
-    monkeypatch.setattr(hdf5, "Cache", WithLines), monkeypatch.setitem(hdf5.GROUPS, "lines", Lines | None)
-    hdf5.write_cache(Path("more.h5"), WithLines(**vars(cache), lines=lines), [cache.clips.rows(slice(None))], 5)
-    read = open_cache("more.h5").lines
-    assert read.table.equals(lines.table) and (read.embeddings == lines.embeddings).all()
+    cache, remarks = build_cache(run=run), Remarks(pd.DataFrame({"text": ["a", "b"], "video": [0, 3]}), np.eye(2))
+    monkeypatch.setattr(hdf5, "Cache", WithRemarks), monkeypatch.setitem(hdf5.GROUPS, "remarks", Remarks | None)
+    hdf5.write_cache(Path("more.h5"), WithRemarks(**vars(cache), remarks=remarks), [cache.clips.rows(slice(None))], 5)
+    read = open_cache("more.h5").remarks
+    assert read.table.equals(remarks.table) and (read.embeddings == remarks.embeddings).all()
