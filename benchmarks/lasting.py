@@ -2,6 +2,11 @@
 
 import shutil
 from collections.abc import Iterator
+from pathlib import Path
+
+from prvr.cache import open_cache
+from prvr.search.words.store import open_store
+from prvr.search.words.updating import Reading
 
 from .inputs import Inputs
 from .libraries import library
@@ -10,6 +15,8 @@ from .measure import Row, command
 
 def run(inputs: Inputs) -> Iterator[Row]:
     small, large = library(inputs, 1), library(inputs, 1000)
+    for path in (small, large):
+        _note_no_subtitles(path)
     for gop, label in ((30, "One more video, at 1,000 hours"), (60, "One that fills a volume")):
         seconds = []
         for path in (small, large):
@@ -28,3 +35,11 @@ def run(inputs: Inputs) -> Iterator[Row]:
         videos, cache = inputs.folder_of(inputs.video(180, 60 * minutes, 250)), inputs.scratch("library") / "library.h5"
         seconds, memory = command("prvr-search", "index", videos, "--backbone", "ViT-B-32", "--cache", cache)
         yield Row(f"prvr-search index, one recording of {minutes} min", seconds, note=f"{memory:.2f} GB")
+
+
+def _note_no_subtitles(path: Path) -> None:
+    """As indexing would have, of real videos."""
+    videos = open_cache(path).videos
+    with open_store(path, writing=True) as store, store.transaction():
+        for name, source in zip(videos["id"], videos["source"]):
+            store.set_video(name, Reading(Path(name), source, 0, []).stamp({}), None, {})

@@ -30,6 +30,7 @@ SENTENCES, LINE_SECONDS = 5000, 4
 
 def run(inputs: Inputs) -> Iterator[Row]:
     path, texts = library(inputs, 1000), inputs.captions(QUERIES)
+    words_path(path).unlink(missing_ok=True)
     try:
         lines = _subtitle(path, inputs.queries(SENTENCES))
         line = [sys.executable, "-c", WARM_QUERIES, path]
