@@ -43,14 +43,11 @@ def sample_file(
     with readable():
         timeline = packets.timeline()
         skippable = packets.groups_stand_alone and not packets.suspect.any()
-        if (
-            skippable
-            and choose(timeline).size
-            and (kept := decode_skipping(path, packets, np.unique(choose(timeline)), keeping))
-        ):
+        wanted = np.unique(choose(timeline))
+        if skippable and wanted.size and (kept := decode_skipping(path, packets, wanted, keeping)):
             return timeline, kept
         # The packets only predict the frames. Where they were wrong, the first pass shows what to take.
-        timeline, kept = decode_straight(path, packets, choose(timeline), keeping)
+        timeline, kept = decode_straight(path, packets, wanted, keeping)
         if not np.isin(choose(timeline), list(kept)).all():
             timeline, kept = decode_straight(path, packets, choose(timeline), keeping)
         return timeline, kept
