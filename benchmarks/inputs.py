@@ -14,7 +14,7 @@ import pandas as pd
 
 from .measure import ffmpeg
 
-SOURCE_SECONDS = 30
+ENCODERS = {"h264": ["-c:v", "libx264"], "hevc": ["-c:v", "libx265", "-x265-params", "log-level=error"]}
 
 
 @dataclass(frozen=True)
@@ -45,15 +45,19 @@ class Inputs:
     def real_videos(self) -> list[Path]:
         return sorted(self.data.glob("videos/charades/*.mp4")) if self.data else []
 
-    def video(self, height: int, seconds: int, gop: int) -> Path:
-        """30 fps H.264 at x264's defaults: half a minute of footage with camera grain, repeated."""
-        real = self.real_videos()
+    def video(self, height: int, seconds: int, gop: int, codec: str = "h264") -> Path:
+        """30 fps: a piece of footage with camera grain, repeated. H.264 up to 1080p has x264's defaults."""
+        real, slow_to_make = self.real_videos(), codec == "hevc" or height > 1080
         source = ["-stream_loop", -1, "-i", real[0]] if real else ["-f", "lavfi", "-i", "testsrc2=s=640x360"]
         picture = f"fps=30,scale={height * 16 // 18 * 2}:{height},setsar=1,noise=alls=4:allf=t"
-        options = ["-an", "-t", SOURCE_SECONDS, "-vf", picture, "-c:v", "libx264", "-pix_fmt", "yuv420p", "-g", gop]
-        part = self.made(f"{height}p-gop{gop}.mp4", lambda path: ffmpeg(*source, *options, path))
-        looped = ["-stream_loop", seconds // SOURCE_SECONDS - 1, "-i", part, "-c", "copy"]
-        return self.made(f"{height}p-gop{gop}-{seconds}s.mp4", lambda path: ffmpeg(*looped, path))
+        length, preset = (10, "veryfast") if slow_to_make else (30, "medium")
+        encoder = [*ENCODERS[codec], "-preset", preset, "-pix_fmt", "yuv420p", "-g", gop]
+        name = f"{height}p-gop{gop}" + ("" if codec == "h264" else f"-{codec}")
+        part = self.made(
+            f"{name}.mp4", lambda path: ffmpeg(*source, "-an", "-t", length, "-vf", picture, *encoder, path)
+        )
+        looped = ["-stream_loop", seconds // length - 1, "-i", part, "-c", "copy"]
+        return self.made(f"{name}-{seconds}s.mp4", lambda path: ffmpeg(*looped, path))
 
     def stand_in(self, number: int = 0) -> Path:
         """150 s at one frame a second, for shards. It needs no ffmpeg program, which GPU machines often lack."""

@@ -24,8 +24,12 @@ def run(inputs: Inputs) -> Iterator[Row]:
         "10 real videos, 270p, 30 s": (inputs.real_videos()[:10], 6),
         "480p, 150 s, GOP 250": ([inputs.video(480, 150, 250)], 10),
         "480p, 150 s, GOP 30": ([inputs.video(480, 150, 30)], 16),
-        "1080p, 10 min, GOP 250": ([inputs.video(1080, 600, 250)], 1),
-        "1080p, 10 min, GOP 30": ([inputs.video(1080, 600, 30)], 4),
+        "1080p, 5 min, GOP 250": ([inputs.video(1080, 300, 250)], 1),
+        "1080p, 5 min, GOP 30": ([inputs.video(1080, 300, 30)], 4),
+        "4K, 1 min, GOP 60": ([inputs.video(2160, 60, 60)], 1),
+        "HEVC, 270p, 30 s, GOP 250": ([inputs.video(270, 30, 250, "hevc")], 30),
+        "HEVC, 1080p, 2 min, GOP 60": ([inputs.video(1080, 120, 60, "hevc")], 1),
+        "HEVC, 4K, 1 min, GOP 60": ([inputs.video(2160, 60, 60, "hevc")], 1),
         "folder of 228 frames": ([inputs.frame_folder()], 120),
     }
     for name, (videos, copies) in cases.items():

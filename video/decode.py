@@ -42,7 +42,7 @@ def sample_file(
     packets = packets or scan_file(path)
     with readable():
         timeline = packets.timeline()
-        skippable = packets.groups_stand_alone and not packets.suspect.any()
+        skippable = packets.codec in SKIPPABLE_CODECS and packets.can_be_entered and not packets.suspect.any()
         wanted = np.unique(choose(timeline))
         if skippable and wanted.size and (kept := decode_skipping(path, packets, wanted, keeping)):
             return timeline, kept
@@ -100,8 +100,6 @@ def decode_skipping(path: Path, packets: Packets, indices: np.ndarray, keeping: 
     keyframes = set(packets.pts[packets.keyframe].tolist())
     kept = {}
     with open_packets(path, packets) as (stream, demuxed):
-        if stream.codec_context.codec.canonical_name not in SKIPPABLE_CODECS:
-            return None
         keep = keeping.of_stream(stream.sample_aspect_ratio)
         try:
             for frame in _needed_frames(demuxed, stream, packets, positions):
@@ -117,17 +115,22 @@ def decode_skipping(path: Path, packets: Packets, indices: np.ndarray, keeping: 
 def _needed_frames(
     demuxed: Iterator[av.Packet], stream: av.VideoStream, packets: Packets, positions: np.ndarray
 ) -> Iterator[av.VideoFrame]:
-    """Decode each group of pictures up to its last wanted packet, without frames that nothing refers to."""
-    last_wanted = np.full(packets.group[-1] + 1, -1)
-    np.maximum.at(last_wanted, packets.group[positions], positions)
-    stops, wanted = last_wanted[packets.group].tolist(), set(positions.tolist())
-    decoder = stream.codec_context
-    # Only in H.264 does "non-reference" mean that no frame at all depends on it.
-    unwanted = "NONREF" if decoder.name == "h264" else "DEFAULT"
-    for position, packet in zip(range(positions.max() + 1), demuxed):
-        if position <= stops[position]:
+    """Decode from a keyframe up to each wanted packet, without frames that nothing refers to."""
+    entries = np.flatnonzero(packets.keyframe)[(packets.group - packets.leading)[positions]]
+    size, decoder, wanted = positions.max() + 2, stream.codec_context, set(positions.tolist())
+    needed = (np.cumsum(np.bincount(entries, minlength=size) - np.bincount(positions + 1, minlength=size)) > 0).tolist()
+    unwanted = "NONREF" if _marks_what_nothing_needs(decoder) else "DEFAULT"
+    for position, packet in zip(range(size - 1), demuxed):
+        if needed[position]:
             decoder.skip_frame = "DEFAULT" if position in wanted else unwanted
             yield from decoder.decode(packet)
-        if position == stops[position]:
-            yield from decoder.decode(None)
-            decoder.flush_buffers()
+            if not needed[position + 1]:
+                yield from decoder.decode(None)
+                decoder.flush_buffers()
+
+
+def _marks_what_nothing_needs(decoder: av.VideoCodecContext) -> bool:
+    """In HEVC a higher temporal layer may need a "non-reference" frame. Its header in MP4 and MKV counts the layers."""
+    header = decoder.extradata or b""
+    one_layer = len(header) > 21 and header[0] == 1 and header[21] >> 3 & 7 == 1
+    return decoder.name == "h264" or (decoder.name == "hevc" and one_layer)

@@ -39,6 +39,7 @@ class Packets:
     last_length: float  # ticks
     frame_rate: float
     timed: bool
+    codec: str
     skipped: int | None = None  # if these are only a run of the stream's packets: how many come before them
 
     def part(self, first: int, stop: int) -> "Packets":
@@ -76,16 +77,26 @@ class Packets:
         """The group of pictures (a keyframe and what follows it) that each packet is in."""
         return np.cumsum(self.keyframe) - 1
 
+    @cached_property
+    def leading(self) -> np.ndarray:
+        """Frames that are shown before their group's keyframe. They may need the group before it too."""
+        return self.pts < self.pts[self.keyframe][self.group]
+
     @property
-    def groups_stand_alone(self) -> bool:
-        """Whether a frame can be found by its timestamp, and decoded from the keyframe before it."""
+    def can_be_entered(self) -> bool:
+        """Whether a frame can be found by its timestamp, and decoded from a keyframe that is shown before it."""
         return bool(
             self.timed
             and self.keyframe[0]
             and self.shown.all()
             and (np.diff(np.sort(self.pts)) > 0).all()
-            and (self.pts >= self.pts[self.keyframe][self.group]).all()
+            # Only HEVC promises that the frames after such a keyframe need none from before it.
+            and not self.leading[self.group == 0 if self.codec == "hevc" else ...].any()
         )
+
+    @property
+    def groups_stand_alone(self) -> bool:
+        return self.can_be_entered and not self.leading.any()
 
     def _seconds(self, pts: np.ndarray) -> np.ndarray:
         """Frames without a timestamp follow those with one at the frame rate."""
@@ -180,6 +191,7 @@ def scan(path: Path) -> Packets:
             last_length=lengths[np.argmax(np.where(np.isnan(pts) | (hidden > 0), -np.inf, pts))],
             frame_rate=rate,
             timed=kind.split(",")[0] in TIMED_CONTAINERS,
+            codec=stream.codec_context.codec.canonical_name,
         )
 
 

@@ -27,6 +27,8 @@ KINDS = {
     "intra-refresh.mp4": ("libx264", {"x264-params": "keyint=20:intra-refresh=1"}),
     "hevc-open.mp4": ("libx265", {"x265-params": X265 + "open-gop=1"}),
     "hevc-closed.mp4": ("libx265", {"x265-params": X265 + "open-gop=0"}),
+    "hevc-open.ts": ("libx265", {"x265-params": X265 + "open-gop=1"}),
+    "hevc-layers.mkv": ("libx265", {"x265-params": X265 + "open-gop=1:temporal-layers=3"}),
     "mpeg4.avi": ("mpeg4", {"bf": "2"}),
     "vp9.webm": ("libvpx-vp9", {"g": "20", "deadline": "realtime"}),
     "av1.mp4": ("libsvtav1", {"g": "20", "preset": "12"}),
@@ -49,7 +51,7 @@ def test_frames_and_times_are_those_of_a_full_decode(name):
     codec, options = KINDS[name]
     path = write_video(Path(name), frames=75, rate=25, codec=codec, options=options)
     every = full_decode(path)
-    for count in (1, 4, 7, 32, 96):
+    for count in (1, 2, 4, 7, 13, 32, 96):
         (clip,) = sample(path, count)
         indices = [(2 * segment + 1) * 75 // (2 * count) for segment in range(count)]
         assert clip.pictures == [every[index] for index in indices]
@@ -60,9 +62,9 @@ def test_frames_and_times_are_those_of_a_full_decode(name):
 
 def test_ordinary_files_are_not_decoded_in_full(monkeypatch):
     monkeypatch.setattr(decode, "decode_straight", None)
-    for name in ("h264.mp4", "h264.mkv", "h264.ts", "hevc-closed.mp4", "vp9.webm", "av1.mp4"):
+    for name in ("h264.mp4", "h264.mkv", "h264.ts", "hevc-closed.mp4", "hevc-open.mp4", "vp9.webm", "av1.mp4"):
         path = write_video(Path(name), frames=75, rate=25, codec=KINDS[name][0], options=KINDS[name][1])
-        assert [len(sample(path, count)[0].pictures) for count in (2, 4)] == [2, 4]
+        assert [len(sample(path, count)[0].pictures) for count in (2, 4, 75)] == [2, 4, 75]
 
 
 def test_a_stream_that_starts_between_keyframes():
