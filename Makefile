@@ -30,9 +30,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
 
-# The peers that only packing needs have no wheels for some machines, so they are installed only for it.
+# The peers of packing and indexing have no wheels for some machines, so they are installed only for those.
 bench: install
-	$(if $(filter packing,$(or $(STAGES),packing)),$(BIN)/pip install --quiet --editable ".[bench]")
+	$(if $(filter packing indexing,$(or $(STAGES),packing)),$(BIN)/pip install --quiet --editable ".[bench]")
 	$(BIN)/python -m benchmarks $(STAGES) $(if $(DATA),--data $(DATA))
 
 # Offline, on random weights.

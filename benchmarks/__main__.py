@@ -18,6 +18,7 @@ STAGES = [
     "ms_sl",
     "scoring",
     "importing",
+    "indexing",
     "searching",
     "lasting",
     "words",

@@ -100,6 +100,11 @@ class Inputs:
             return pd.read_csv(self.data / "videos/msrvtt_480.csv")["sentence"].tolist()[:count]
         return self.queries(count)
 
+    def caption_of(self, clip: Path) -> str:
+        if self.data:
+            return pd.read_csv(self.data / "videos/msrvtt_480.csv", index_col="video_id").loc[clip.stem, "sentence"]
+        return "a small test pattern inside a large one"
+
     def varied_videos(self) -> Path | None:
         return self.data / "videos/msrvtt" if self.data else None
 

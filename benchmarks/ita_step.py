@@ -22,7 +22,7 @@ from prvr.train.world import World
 
 from .authors_way import TOKENS, AuthorsModel, normalised
 from .inputs import Inputs
-from .measure import Row, command, timed
+from .measure import Row, command, peer_autocast, peer_precision, timed
 
 GPU = torch.cuda.is_available()
 # The authors' way needs 1 GB a video in fp32, so a CPU gets a smaller batch.
@@ -37,7 +37,7 @@ def run(inputs: Inputs) -> Iterator[Row]:
     step, encoding, memory = _ours(backbone, Dataset(shards), inputs)
     gc.collect()
     torch.cuda.empty_cache()  # for the commands below
-    peer = "the authors' way, " + ("fp16 autocast" if GPU else "fp32")
+    peer = f"the authors' way, {peer_precision()}"
     yield Row(f"Training step, {shape}, {5 * BATCH} queries", step, peer, their_step, memory)
     yield Row(f"Encoding {shape}", encoding, peer, their_encoding)
 
@@ -78,7 +78,7 @@ def _authors(backbone: str, dataset: Dataset) -> tuple[float, float]:
     query_video = torch.arange(BATCH).repeat_interleave(5)
 
     def step() -> None:
-        with torch.autocast(device, torch.float16, enabled=GPU):
+        with peer_autocast():
             loss = model.loss(pixels.to(device), tokens.to(device), query_video.to(device))
         scaler.scale(loss).backward()
         scaler.unscale_(optimizer)
@@ -88,8 +88,8 @@ def _authors(backbone: str, dataset: Dataset) -> tuple[float, float]:
         optimizer.zero_grad()
 
     def encode() -> None:
-        with torch.no_grad(), torch.autocast(device, torch.float16, enabled=GPU):
+        with torch.no_grad(), peer_autocast():
             model.encode_frames(pixels.to(device)).cpu()
 
     repeats = REPEATS if GPU else 1
-    return timed(step, repeats, warm_ups=3 * GPU), timed(encode, repeats, warm_ups=GPU)
+    return timed(step, repeats, warm_ups=3 if GPU else 1), timed(encode, repeats, warm_ups=GPU)

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import torch
 
+from prvr.model.runtime import PRECISIONS, pick_runtime
+
 BIN = Path(sys.executable).parent
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -30,6 +32,15 @@ class Row:
 
 def duration(seconds: float) -> str:
     return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
+
+
+def peer_precision() -> str:
+    """As many bits as prvr uses here. On a GPU the papers' 16 are fp16."""
+    return "fp16" if DEVICE == "cuda" else pick_runtime().precision
+
+
+def peer_autocast() -> torch.autocast:
+    return torch.autocast(DEVICE, PRECISIONS[peer_precision()], enabled=peer_precision() != "fp32")
 
 
 def timed(work: Callable[[], object], repeats: int = 1, warm_ups: int = 0) -> float:

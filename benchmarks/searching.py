@@ -1,4 +1,4 @@
-"""Queries beside faiss's flat search, and indexing beside a plain loop. These need real weights."""
+"""Queries beside faiss's flat search. These need real weights."""
 
 import json
 import subprocess
@@ -7,13 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import av
 import faiss
 import numpy as np
-import open_clip
 import torch
 
-from prvr.cache import open_cache
 from prvr.model.matching import Stored
 from prvr.model.scorers import Affinity, BestFrame
 from prvr.model.scores import clip_scores
@@ -39,15 +36,6 @@ print(sorted(times)[len(times) // 2], int(peak) / 1e6)
 
 
 def run(inputs: Inputs) -> Iterator[Row]:
-    videos = inputs.folder_of(*inputs.real_videos()[:10], inputs.video(480, 150, 250), inputs.video(480, 600, 30))
-    ours, _ = command(
-        "prvr-search", "index", videos, "--backbone", "ViT-B-32", "--cache", inputs.scratch("library") / "library.h5"
-    )
-    seconds = open_cache(inputs.folder / "library/library.h5").videos["duration"].sum()
-    yield Row(
-        f"prvr-search index, {seconds / 60:.0f} min of video", ours, "a plain loop", timed(lambda: _plain_loop(videos))
-    )
-
     texts = inputs.captions(QUERIES)
     for hours in (20, 1000):
         path = library(inputs, hours)
@@ -59,21 +47,6 @@ def run(inputs: Inputs) -> Iterator[Row]:
         yield Row(f"A warm query, {hours:,} hours", warm, "faiss flat, without the text", flat, note)
         yield Row("The same by ITA's weighted score", weighted, note=f"keeps {weighted_kept:.1f}%")
         yield Row("prvr-search query, from cold", cold)
-
-
-@torch.no_grad()
-def _plain_loop(folder: Path) -> None:
-    """A frame a second, in fp32 batches of 32. Its imports are not timed, while prvr's are."""
-    model, _, transform = open_clip.create_model_and_transforms("ViT-B-32-quickgelu", "openai")
-    for path in folder.iterdir():
-        with av.open(str(path)) as container:
-            container.streams.video[0].codec_context.thread_type = "AUTO"
-            pictures = []
-            for frame in container.decode(video=0):
-                if frame.time >= len(pictures) + 0.5:
-                    pictures.append(transform(frame.to_image()))  # pyright: ignore
-        for batch in torch.stack(pictures).split(32):
-            model.encode_image(batch)  # pyright: ignore
 
 
 def _flat_search_and_recall(path: Path, texts: list[str]) -> tuple[Any, ...]:

@@ -28,7 +28,7 @@ from prvr.train.world import World
 
 from .authors_way import normalised
 from .inputs import Inputs
-from .measure import Row, timed
+from .measure import Row, peer_autocast, peer_precision, timed
 
 GPU = torch.cuda.is_available()
 BATCH, REPEATS = (20, 11) if GPU else (4, 1)
@@ -56,7 +56,7 @@ def run(inputs: Inputs) -> Iterator[Row]:
     yield Row(
         f"SRL-CLIP step, {BATCH} videos, mean of {EPOCHS} epochs",
         (first + (EPOCHS - 1) * later) / EPOCHS,
-        "plain, " + ("fp16 autocast" if GPU else "fp32"),
+        f"plain, {peer_precision()}",
         _plain_step(backbone, source, batch),
         f"{first:.3g} s in the first epoch, which encodes the prompts{memory}",
     )
@@ -88,7 +88,7 @@ def _plain_step(backbone: str, source: EventSource, batch: Batch) -> float:
     tokens = open_clip.tokenize([x.template() for e in source.events for x in (e, *source.swapper.swap(e, 4, random))])
 
     def step() -> None:
-        with torch.autocast(device, torch.float16, enabled=GPU):
+        with peer_autocast():
             with torch.no_grad():
                 texts = clip.encode_text(tokens.to(device), normalize=True).unflatten(0, (-1, 5))
             frames = clip.encode_image(pixels.to(device)).unflatten(0, (BATCH, 5, 4))
@@ -102,7 +102,7 @@ def _plain_step(backbone: str, source: EventSource, batch: Batch) -> float:
         scaler.update()
         optimizer.zero_grad()
 
-    return timed(step, REPEATS, warm_ups=3 * GPU)
+    return timed(step, REPEATS, warm_ups=3 if GPU else 1)
 
 
 def _write_events(inputs: Inputs, path: Path) -> None:

@@ -48,10 +48,11 @@ class SplitAbout(About):
 
 @dataclass(frozen=True)
 class Indexing:
-    """How a library's videos are cut into clips."""
+    """How a library's videos are cut into clips, and encoded."""
 
     frames: int
     fps: float
+    exact: bool = False  # every picture, in floating point
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,5 +72,7 @@ def about_from_json(stored: Json) -> About:
     kind = LibraryAbout if "library" in stored else SplitAbout
     known = {each.name: stored[each.name] for each in fields(kind) if each.name in stored}
     if "library" in known:
-        known["library"] = Indexing(stored["library"]["frames"], float(stored["library"]["fps"]))
+        known["library"] = Indexing(
+            stored["library"]["frames"], float(stored["library"]["fps"]), stored["library"].get("exact", False)
+        )
     return kind(**known)

@@ -15,12 +15,13 @@ from ..manifests.event_places import event_places, present_events
 from ..manifests.events import MAX_EVENTS
 from ..model.adapter import Adapter
 from ..model.clip import VideoCLIP
+from ..model.device import kind_of
 from .about import SplitAbout
 from .contents import Cache, Clips, Queries
 from .events import stored_events
 
 FRAMES_A_BATCH = 1536
-QUERIES_A_BATCH = {"cpu": 128, "cuda": 2048}
+QUERIES_A_BATCH = {"cpu": 32, "gpu": 2048}
 
 
 def cache_of(model: VideoCLIP, split: Split, adapter: Adapter, bank: Sequence[str] = ()) -> Cache:
@@ -111,7 +112,7 @@ def embed_texts(model: VideoCLIP, texts: Sequence[str]) -> tuple[np.ndarray, int
     """Unit embeddings [Q,D], and how many texts were cut. Equal texts get equal embeddings."""
     rows, distinct = pd.factorize(pd.Series(texts, dtype=str))
     tokens, cut = model.tokenize(distinct.tolist())
-    size = QUERIES_A_BATCH[model.runtime.device.type]
+    size = QUERIES_A_BATCH[kind_of(model.runtime.device)]
     parts = []
     with progress("Encoding text", len(tokens)) as advance:
         for start in range(0, len(tokens), size):

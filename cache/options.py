@@ -17,7 +17,7 @@ Run = Annotated[
     Path | None, Option(help="A run folder, which also names its shards; an adapter file; or hf-hub:ORG/REPO.")
 ]
 Backbone = Annotated[str | None, Option(help="An open_clip model: MODEL or MODEL:TAG. [default: ViT-B-32]")]
-Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. [default: cuda if there is one]")]
+Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N, or the untried mps. [default: cuda if there is one]")]
 Precision = Annotated[str | None, Option(help="fp32, bf16 or fp16. [default: the device's fastest]")]
 Sentences = Annotated[
     str | None, Option(metavar="MODEL", help="The sentence encoder for timed text. [default: a multilingual MiniLM]")

@@ -1,5 +1,6 @@
 """A large library keeps its embeddings in volumes beside it. These never change, so adding a video rewrites little."""
 
+import os
 import threading
 import weakref
 from collections.abc import Iterable
@@ -55,8 +56,18 @@ class Volumes:
         volumes = np.searchsorted(self.starts, places, side="right") - 1
         runs = np.flatnonzero((np.diff(places, prepend=-2) != 1) | (np.diff(volumes, prepend=-1) != 0)).tolist()
         found, local = np.empty((len(places), *self.shape[1:]), self.dtype), (places - self.starts[volumes]).tolist()
+        reads = [
+            (
+                self.files[volumes[first]],
+                self.offsets[volumes[first]] + local[first] * found.strides[0],
+                found[first:stop],
+            )
+            for first, stop in pairwise([*runs, len(places)])
+        ]
+        for file, offset, into in reads if hasattr(os, "posix_fadvise") else ():  # the disk then fetches many at once
+            os.posix_fadvise(file.fileno(), offset, into.nbytes, os.POSIX_FADV_WILLNEED)
         with self.lock:
-            for first, stop in pairwise([*runs, len(places)]):
-                self.files[volume := volumes[first]].seek(self.offsets[volume] + local[first] * found.strides[0])
-                self.files[volume].readinto(found[first:stop].data)
+            for file, offset, into in reads:
+                file.seek(offset)
+                file.readinto(into.data)
         return found.reshape(*wanted.shape, *self.shape[1:])[(slice(None),) * wanted.ndim + tuple(within)]

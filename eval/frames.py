@@ -9,13 +9,14 @@ from torch import Tensor
 
 from ..cache.contents import Cache
 from ..common.errors import UserError
+from ..model.device import kind_of
 from .gallery import Gallery, Scored, as_gallery
 from .metrics import inside, recalls
 from .ranks import first_right, reaching
 from .tables import Result, grounding_table, purity_table
 
 WITHIN_VIDEO_KS = (1, 5)
-SCORES_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 26}
+SCORES_AT_ONCE = {"cpu": 1 << 20, "gpu": 1 << 26}
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def over_rivals(gallery: Gallery, reduce: Callable[[Tensor, slice], Tensor], com
     video = torch.tensor(gallery.cache.queries.video, device=gallery.device)
     folded = torch.full(video.shape, start, dtype=torch.float64, device=gallery.device)
     for block in gallery.blocks():
-        size = max(1, SCORES_AT_ONCE[gallery.device.type] // block.stored.frames[..., 0].numel())
+        size = max(1, SCORES_AT_ONCE[kind_of(gallery.device)] // block.stored.frames[..., 0].numel())
         for first in range(0, len(video), size):
             rows = slice(first, first + size)
             scores = gallery.frame_scores(block, rows)

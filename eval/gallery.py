@@ -16,7 +16,7 @@ from ..cache.scorer import cache_scorer
 from ..cache.words import words_cache
 from ..common.errors import UserError
 from ..common.settings import checked
-from ..model.device import pick_device
+from ..model.device import has_float64, kind_of, pick_device
 from ..model.matching import Match, Stored
 from ..model.scorers import Scorer
 from ..model.scores import TILE_FRAMES, clip_scores, frame_curves, refuse_unless_finite
@@ -73,6 +73,7 @@ class Gallery:
             cache, tracks = _words_of(cache, sentences, device), "words"
         cache, self.tracks = fit_to_score(cache), tracks or "pictures"
         self.cache, self.device, self.rerank = cache, pick_device(device), rerank
+        self.device = self.device if has_float64(self.device) else torch.device("cpu")  # for ranks and long sums
         if "top_k" in scoring and scoring.setdefault("threshold") is not None:
             raise UserError("A threshold takes the place of top-k. Give one of them.")
         if scoring.get("pooling", "affinity") != "affinity" and len(scoring) > 1:
@@ -179,7 +180,7 @@ class Gallery:
             np.ones(len(self.cache.videos)) if wanted is None else np.bincount(wanted, minlength=len(self.cache.videos))
         )
         video = self.cache.clips.video
-        size = max(1, TILE_FRAMES[self.device.type] // self.cache.clips.times.shape[1])
+        size = max(1, TILE_FRAMES[kind_of(self.device)] // self.cache.clips.times.shape[1])
         edges = np.unique(np.searchsorted(video, video[::size])).tolist()
         for start, stop in pairwise([*edges, len(video)]):
             if needed[video[start] : video[stop - 1] + 1].any():

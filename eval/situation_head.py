@@ -15,7 +15,7 @@ from ..common.errors import UserError
 from ..common.files import write_result
 from ..common.formats import Json
 from ..manifests.event_places import present_events
-from ..model.device import pick_device
+from ..model.device import pick_device, places_of
 from ..model.situations import SituationHead, load_head
 from .fitness import fit_to_score
 from .role_metrics import Prediction, role_metrics, verb_metrics
@@ -47,9 +47,10 @@ class EventFeatures:
         roles = np.full((len(clips), self.present.shape[1], most), -1)
         roles[self.present[clips]] = [row + [-1] * (most - len(row)) for row in asked]
         inputs = (self.tokens[clips].astype(np.float32), self.present[clips], roles)
-        tokens, present, roles = (torch.from_numpy(x).to(head.words.device) for x in inputs)
-        verbs, vectors = head(tokens, present, roles)
-        return events, verbs[present], vectors
+        tokens, present, roles = map(torch.from_numpy, inputs)
+        device = head.words.device
+        verbs, vectors = head(*(x.to(device, non_blocking=True) for x in (tokens, present, roles)))
+        return events, verbs[places_of(present, device)], vectors[places_of(roles >= 0, device)]
 
     @torch.no_grad()
     def predict(self, head: SituationHead) -> list[Prediction]:

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .device import places_of
+
 END, UNKNOWN = 0, 1  # word ids; END also starts a caption
 IGNORED = -100  # cross_entropy's mark for padding
 HEADS = 8
@@ -33,8 +35,8 @@ class Captioner(nn.Module):
 
     def caption_loss(self, subject: Tensor, captions: Iterable[str]) -> Tensor:
         rows = [[*(self.word_ids.get(w, UNKNOWN) for w in text.split()[: self.most_words]), END] for text in captions]
-        targets = nn.utils.rnn.pad_sequence(list(map(torch.tensor, rows)), True, IGNORED).to(subject.device)
-        real = targets != IGNORED
+        targets = nn.utils.rnn.pad_sequence(list(map(torch.tensor, rows)), True, IGNORED)
+        targets, real = targets.to(subject.device, non_blocking=True), places_of(targets != IGNORED, subject.device)
         return F.cross_entropy(self.to_word(self._decoded(subject, targets[:, :-1])[real]), targets[real])
 
     def caption(self, subject: Tensor) -> list[str]:

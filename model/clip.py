@@ -15,8 +15,10 @@ from ..video.picture import Picture
 from .contextualizer import Contextualizer
 from .encoders.attention import GroupedAttention
 from .encoders.choice import choose_towers
-from .encoders.fast import PatchTower
+from .encoders.fast import CLIPTextTower, PatchTower
+from .encoders.int8 import has_int8, quantise
 from .encoders.lora import stored_name
+from .encoders.siglip import SigLIPTextTower
 from .encoders.tokens import load_tokenizer
 from .merge import BASE, backbone_under
 from .method import through_frames, through_queries
@@ -25,11 +27,14 @@ from .runtime import Runtime
 from .spec import ModelSpec
 from .tensors import Tensors
 
+EXAMPLE_TEXT = "A woman in a red coat walks her two dogs through the park, and stops to talk with a friend."
+
 
 class VideoCLIP(nn.Module):
     """Built in fp32 on the CPU; `place` then readies it for a device."""
 
     runtime: Runtime
+    precision: str
 
     def __init__(self, spec: ModelSpec, tensors: Tensors | None = None) -> None:
         """`tensors` holds those of the spec's base, if it has one."""
@@ -78,9 +83,27 @@ class VideoCLIP(nn.Module):
                 attention = GroupedAttention(spec.frames or 0, size, shift, spec.grouping == "sliding", bias_start)
                 blocks[number - len(spec.groups)].grouped = attention
 
+    @property
+    def relates_frames(self) -> bool:
+        """Whether a frame's embedding depends on the others of its clip."""
+        spec, own = self.spec, self.method is not None and self.method.overrides("embed_frames")
+        return bool(spec.frame_embedding or spec.groups or spec.global_attention or own)
+
     def place(self, runtime: Runtime, lazy_words: bool = False) -> Self:
         runtime.place(self, lazy_words)
-        self.runtime = runtime
+        self.runtime, self.precision = runtime, runtime.precision
+        return self
+
+    def in_int8(self) -> Self:
+        """For search alone, once placed. Others' towers, and devices without the kernels, stay as they are."""
+        if self.runtime.device.type != "cpu" or not has_int8():
+            return self
+        image, text = getattr(self, "image", None), getattr(self, "text", None)
+        if isinstance(image, PatchTower):
+            quantise(image.blocks, lambda: image(_example_clip(self.spec.frames or 2)))
+            self.precision = "int8"
+        if isinstance(text, CLIPTextTower | SigLIPTextTower):
+            quantise(text.blocks, lambda: text(self.tokenize([EXAMPLE_TEXT])[0]))
         return self
 
     def trained(self) -> dict[str, Tensor]:
@@ -130,3 +153,11 @@ class VideoCLIP(nn.Module):
         if self.global_attention is not None:
             x = x + self.global_attention(x, x, x, need_weights=False)[0]
         return x
+
+
+def _example_clip(frames: int) -> Tensor:
+    """uint8 [1,T,224,224,3]: patches of colour in many sizes, as photographs have."""
+    random = torch.Generator().manual_seed(0)
+    noise = (torch.randn(frames, 3, side, side, generator=random) / side**0.4 for side in (2, 4, 7, 16, 56))
+    pictures = torch.stack([F.interpolate(each, 224) for each in noise]).sum(0)
+    return (128 + 60 * pictures).clamp(0, 255).byte().permute(0, 2, 3, 1)[None]

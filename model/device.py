@@ -1,8 +1,11 @@
-"""Check a device's name against what this machine has."""
+"""Which devices this machine has, and what sets them apart."""
 
 import os
 import warnings
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from typing import Literal, TypeVar
 
 import torch
 
@@ -10,9 +13,13 @@ from ..common.console import say
 from ..common.cores import usable_cores
 from ..common.errors import UserError
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
 
 def pick_device(name: str | None = None) -> torch.device:
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    """Apple's GPU is untried, so it is used only when it is asked for."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())] + ["mps"] * torch.mps.is_available()
     name = name or _default_device()
     if name.replace("cuda", "cuda:0") not in gpus and name not in ("cpu", *gpus):
         raise UserError(f"There is no device '{name}' here. Choose from: {', '.join(['cpu', *gpus])}.")
@@ -20,6 +27,37 @@ def pick_device(name: str | None = None) -> torch.device:
         raise UserError(f"{cause} Or pass --device cpu.")
     torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
     return torch.device(name)
+
+
+def kind_of(device: torch.device) -> Literal["cpu", "gpu"]:
+    """What sizes of work go by: a CPU wants them to stay in its cache, and any GPU wants them large."""
+    return "cpu" if device.type == "cpu" else "gpu"
+
+
+def on_each_core(work: Callable[[Item], Result], items: Sequence[Item], most: int = 1 << 10) -> list[Result]:
+    """Without gradients. A core with an item of its own waits for no other, as it would after each shared operation."""
+    cores, work = torch.get_num_threads(), torch.no_grad()(work)
+    if (threads := min(cores, len(items), most)) <= 1:
+        return list(map(work, items))
+
+    def take_a_share() -> None:
+        torch.get_num_threads()  # which sets a new thread's count, and must not do so later
+        torch.set_num_threads(cores // threads)
+
+    try:
+        with ThreadPoolExecutor(threads, initializer=take_a_share) as pool:
+            return list(pool.map(work, items))
+    finally:
+        torch.set_num_threads(cores)
+
+
+def places_of(mask: torch.Tensor, device: torch.device) -> tuple[torch.Tensor, ...]:
+    """The CPU's mask as indices for a device. Indexing by a mask there would wait for all that it has queued."""
+    return tuple(mask.nonzero().T.contiguous().to(device, non_blocking=True))
+
+
+def has_float64(device: torch.device) -> bool:
+    return device.type != "mps"
 
 
 @cache

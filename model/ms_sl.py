@@ -13,13 +13,14 @@ from torch.nn import functional as F
 
 from ..common.errors import UserError
 from ..common.settings import STRICT
+from .device import kind_of, places_of
 from .matching import Match, Stored
 from .scorers import Scorer
 from .whole_videos import Summary, WholeVideoMethod
 
 BINS = 32
 WINDOWS = np.array([(first, first + size) for size in range(1, BINS + 1) for first in range(BINS + 1 - size)])
-PAIRS_AT_ONCE = {"cpu": 1 << 10, "cuda": 1 << 18}  # of a query and a video; on a CPU, as many as stay in its cache
+PAIRS_AT_ONCE = {"cpu": 1 << 10, "gpu": 1 << 18}  # of a query and a video; on a CPU, as many as stay in its cache
 
 
 class Packed(NamedTuple):
@@ -27,15 +28,17 @@ class Packed(NamedTuple):
 
     rows: Tensor  # [N,D]
     real: Tensor  # [B,L]: where they would lie if they were padded
+    places: tuple[Tensor, ...]  # the same as indices [N] twice
 
     def padded(self, rows: Tensor) -> Tensor:
-        return rows.new_zeros(*self.real.shape, rows.shape[1]).index_put((self.real,), rows)
+        return rows.new_zeros(*self.real.shape, rows.shape[1]).index_put(self.places, rows)
 
 
 def packed(sequences: Sequence[Tensor]) -> Packed:
     rows, lengths = torch.cat(list(sequences)).float(), torch.tensor([len(each) for each in sequences])
     real = torch.arange(int(lengths.max())) < lengths[:, None]
-    return Packed(rows / (rows.norm(dim=1, keepdim=True) + 1e-5), real.to(rows.device))
+    rows = rows / (rows.norm(dim=1, keepdim=True) + 1e-5)
+    return Packed(rows, real.to(rows.device, non_blocking=True), places_of(real, rows.device))
 
 
 def bin_ranges(frames: int, bins: int) -> np.ndarray:
@@ -45,7 +48,7 @@ def bin_ranges(frames: int, bins: int) -> np.ndarray:
 
 
 def bin_means(video: Tensor, bins: int) -> Tensor:
-    return _averaging(bin_ranges(len(video), bins), len(video)).to(video.device) @ video.float()
+    return _averaging(bin_ranges(len(video), bins), len(video)).to(video.device, non_blocking=True) @ video.float()
 
 
 def _averaging(ranges: np.ndarray, length: int) -> Tensor:
@@ -87,13 +90,13 @@ class Stream(nn.Module):
     def forward(self, inputs: Packed) -> Tensor:
         """-> [N,width]"""
         x = F.relu(self.project(self.dropout(self.input_norm(inputs.rows))))
-        x = self.dropout(self.position_norm(x + self.positions(inputs.real.nonzero()[:, 1])))
+        x = self.dropout(self.position_norm(x + self.positions(inputs.places[1])))
         q, k, v = (
             inputs.padded(layer(x)).unflatten(2, (self.heads, -1)).transpose(1, 2)
             for layer in (self.query, self.key, self.value)
         )
         attended = F.scaled_dot_product_attention(q, k, v, inputs.real[:, None, None], self.dropout.p * self.training)
-        return self.out_norm(x + self.dropout(self.out(attended.transpose(1, 2)[inputs.real].flatten(1)))).float()
+        return self.out_norm(x + self.dropout(self.out(attended.transpose(1, 2)[inputs.places].flatten(1)))).float()
 
 
 class MSSL(WholeVideoMethod):
@@ -137,7 +140,7 @@ class MSSL(WholeVideoMethod):
         most = self.settings.most_frames
         frames = packed([video if len(video) <= most else bin_means(video, most) for video in videos])
         bins = self.bins(packed([bin_means(video, BINS) for video in videos]))
-        return bins.unflatten(0, (-1, BINS)), Packed(self.frames(frames), frames.real)
+        return bins.unflatten(0, (-1, BINS)), frames._replace(rows=self.frames(frames))
 
     def embed_videos(self, videos: Sequence[Tensor]) -> Summary:
         bins, frames = self.views(videos)
@@ -166,7 +169,7 @@ class TwoBranches(Scorer):
         """The clip scores and the frame scores, each [C,Q]."""
         stored, queries = match.stored, match.queries
         weights, attended = stored.once(_weights), stored.once(self._attended)
-        size, clip, frame = max(1, PAIRS_AT_ONCE[queries.device.type] // len(queries)), [], []
+        size, clip, frame = max(1, PAIRS_AT_ONCE[kind_of(queries.device)] // len(queries)), [], []
         for some, cosines, vectors in zip(weights.split(size), match.cosines.split(size), attended.split(size)):
             key = best_windows(scores := some @ cosines)
             clip.append(scores.gather(1, key[:, None])[:, 0])

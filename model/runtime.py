@@ -14,7 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 from ..common.errors import UserError
-from .device import pick_device
+from .device import has_float64, on_each_core, pick_device
 from .encoders.fast import Head, PatchTower
 from .encoders.stock import StockTower
 from .encoders.towers import ImageTower
@@ -71,7 +71,8 @@ class Runtime:
 
     def send(self, array: np.ndarray) -> Tensor:
         """Copy to the device without waiting for the work that it has queued."""
-        return torch.from_numpy(array).to(self.device, non_blocking=True)
+        narrowed = array.dtype == np.float64 and not has_float64(self.device)
+        return torch.from_numpy(array.astype(np.float32) if narrowed else array).to(self.device, non_blocking=True)
 
     def autocast(self) -> torch.autocast:
         """For a model that is trained whole, and so stays in fp32."""
@@ -89,6 +90,9 @@ class Runtime:
         saved = SAVED_VALUES * tower.depth if torch.is_grad_enabled() else 0
         fitting = max(1, int(self.activation_bytes / (values * (saved + WORKING_VALUES) * self.dtype.itemsize)))
         size = min(fitting, max(1, CPU_CHUNK_VALUES // values)) if self.device.type == "cpu" else fitting
+        if self.device.type == "cpu" and not saved:
+            size = min(math.ceil(size / 2), math.ceil(len(frames) / torch.get_num_threads()))
+            return torch.cat(on_each_core(tower, frames.tensor_split(math.ceil(len(frames) / size)), fitting // size))
         chunks = frames.to(self.device, non_blocking=True).tensor_split(math.ceil(len(frames) / size))
 
         def encode(chunk: Tensor) -> Tensor:
@@ -160,8 +164,11 @@ def pick_runtime(device: str | None = None, precision: str | None = None) -> Run
         raise UserError(f"There is no precision '{precision}'. Choose from: {', '.join(PRECISIONS)}.")
 
     if chosen.type == "cpu":
-        fastest = "bf16" if torch.cpu.get_capabilities().get("avx512_bf16") else "fp32"
+        native = torch.cpu.get_capabilities().get("avx512_bf16") and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        fastest = "bf16" if native else "fp32"
         return Runtime(chosen, precision or fastest, min(CPU_ACTIVATION_BYTES, psutil.virtual_memory().available / 2))
+    if chosen.type == "mps":
+        return Runtime(chosen, precision or "fp32", GPU_ACTIVATION_SHARE * torch.mps.recommended_max_memory())
     if chosen.index is not None:
         torch.cuda.set_device(chosen)
     free, total = torch.cuda.mem_get_info()

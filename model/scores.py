@@ -6,13 +6,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..common.errors import UserError
+from .device import kind_of
 from .matching import Match, Stored
 from .scorers import Scorer, built_in_scorer
 from .spec import Scoring
 
 # Similarities are worked through in tiles: on a CPU ones that stay in its cache.
-TILE_QUERIES = {"cpu": 512, "cuda": 8192}
-TILE_FRAMES = {"cpu": 2048, "cuda": 8192}
+TILE_QUERIES = {"cpu": 512, "gpu": 8192}
+TILE_FRAMES = {"cpu": 2048, "gpu": 8192}
 
 
 def affinity_scores(queries: Tensor, frames: Tensor, top_k: int = 4, temperature: float = 0.05) -> Tensor:
@@ -23,7 +24,7 @@ def affinity_scores(queries: Tensor, frames: Tensor, top_k: int = 4, temperature
 
 def clip_scores(queries: Tensor, stored: Stored, scorers: Sequence[Scorer]) -> Tensor:
     """Unit queries [Q,D] -> [S,Q,C] under S scorers, which share one product and one selection."""
-    kind = "cuda" if queries.is_cuda else "cpu"
+    kind = kind_of(queries.device)
     some = max(1, min(len(queries), TILE_QUERIES[kind]))
     frames = TILE_FRAMES[kind] * (TILE_QUERIES[kind] // some if stored.bank is None else 1)
     scores = queries.new_empty(len(scorers), len(stored.frames), len(queries))

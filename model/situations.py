@@ -51,7 +51,7 @@ class SituationHead(Captioner):
 
     def forward(self, tokens: Tensor, present: Tensor, roles: Tensor) -> tuple[Tensor, Tensor]:
         """Each event's token and frames [C,E,1+F,D], which events are `present` [C,E], and their roles' ids
-        [C,E,R], negative where there is none -> verb logits [C,E,verbs], and a vector a role [roles,1,width].
+        [C,E,R], negative where there is none -> verb logits [C,E,verbs], and the roles' vectors [C,E,R,1,width].
         """
         events, each, most = tokens.shape[1], tokens.shape[2], roles.shape[2]
         x = (self.read(tokens) + self.event_places[:events, None] + self.token_places).flatten(1, 2)
@@ -62,13 +62,12 @@ class SituationHead(Captioner):
         # Roles attend to each other across the clip, and to their own event's frames.
         event = torch.arange(events, device=x.device)
         elsewhere = event.repeat_interleave(most)[:, None] != event.repeat_interleave(each)
-        asked = (roles >= 0).flatten(1)
-        hidden = ~asked
+        hidden = (roles < 0).flatten(1)
         hidden[:, 0] = False  # a clip without roles still needs something to attend to
         y = (self.role_queries[roles.clamp(min=0)] + summaries[:, :, None]).flatten(1, 2)
         for layer in self.role_decoder:
             y = layer(y, x, memory_mask=elsewhere, tgt_key_padding_mask=hidden)
-        return self.to_verb(summaries), y[asked][:, None]
+        return self.to_verb(summaries), y.unflatten(1, (events, most, 1))
 
 
 def load_head(run: Path) -> tuple[SituationHead, Json]:

@@ -13,12 +13,13 @@ from ..common.extras import need
 from ..video.picture import readable
 from ..video.sound import whole_sound
 from ..video.subtitles import Line, tidy
+from .device import kind_of
 from .hub import from_transformers
 from .runtime import Runtime
 
 RATE = 16_000
-BLOCK_SECONDS = {"cpu": 180, "cuda": 1800}  # listened to at a time, which is what a kill can lose
-WINDOWS_A_BATCH = {"cpu": 8, "cuda": 64}
+BLOCK_SECONDS = {"cpu": 180, "gpu": 1800}  # listened to at a time, which is what a kill can lose
+WINDOWS_A_BATCH = {"cpu": 8, "gpu": 64}
 WINDOW_SECONDS, PAUSE_SECONDS = 29, 2  # Whisper hears 30 s; a longer pause ends a window
 TOKENS_A_SECOND = 14  # the fastest speech in the scripts that take most
 REPETITIVE = 2.4  # text that compresses more is Whisper going round in circles
@@ -41,7 +42,7 @@ class Transcriber:
     def listen(self, path: Path, start: float, duration: float) -> Iterator[tuple[float, list[Line]]]:
         """From `start` on, a block at a time: how far it has got, and what was said."""
         while start < duration:
-            end = min(duration, start + BLOCK_SECONDS.get(self.runtime.device.type, BLOCK_SECONDS["cpu"]))
+            end = min(duration, start + BLOCK_SECONDS[kind_of(self.runtime.device)])
             with readable():
                 (sound,) = whole_sound(path, start, end, RATE, 1)
             windows = self._windows(sound)
@@ -68,7 +69,7 @@ class Transcriber:
 
     def _transcribe(self, sound: np.ndarray, windows: list[Window]) -> Iterator[Line]:
         """Whisper may stop before a sentence that its window cuts off. It then hears the rest again."""
-        size = WINDOWS_A_BATCH.get(self.runtime.device.type, WINDOWS_A_BATCH["cpu"])
+        size = WINDOWS_A_BATCH[kind_of(self.runtime.device)]
         while windows := sorted(windows, key=lambda window: window[1] - window[0]):
             some, windows = windows[:size], windows[size:]
             for (first, last), (tokens, chances) in zip(some, self._decode([sound[a:b] for a, b in some])):

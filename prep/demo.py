@@ -119,9 +119,9 @@ def draw_event(verb: str, things: list[tuple[str, str]], ground: str, random: np
     return frames
 
 
-def write_video(path: Path, frames: list[Image.Image]) -> None:
+def write_video(path: Path, frames: list[Image.Image], rate: int = FRAME_RATE, crf: int = 23) -> None:
     with atomic(path) as scratch, av.open(str(scratch), "w", format="mp4") as container:
-        stream = container.add_stream("h264", FRAME_RATE, {"preset": "veryfast", "threads": "1"})
+        stream = container.add_stream("h264", rate, {"preset": "veryfast", "crf": str(crf), "threads": "1"})
         stream.codec_context.width, stream.codec_context.height = frames[0].size
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_image(frame)))

@@ -34,6 +34,12 @@ def index(
     run: Annotated[Path | None, Option(help="A run folder or an adapter file. [default: the plain backbone]")] = None,
     backbone: Annotated[str | None, Option(help="An open_clip model. [default: ViT-B-16-SigLIP2]")] = None,
     fps: Annotated[float | None, Option(help="Frames a second. [default: 1, or as the run was trained]")] = None,
+    exact: Annotated[
+        bool | None,
+        Option(
+            "--exact/--no-exact", help="Encode every picture, even an unchanged one, in floating point. Remembered."
+        ),
+    ] = None,
     speech: Annotated[bool, Option("--speech", help="Transcribe the videos that have no subtitles.")] = False,
     whisper: Annotated[
         str | None, Option(metavar="MODEL", help="Transcribe with this model. [default: openai/whisper-small]")
@@ -50,7 +56,7 @@ def index(
     from .upkeep import damaged_videos
 
     options = {"run": run, "backbone": backbone, "fps": fps, "overwrite": overwrite, "workers": workers}
-    options |= {"speech": speech, "whisper": whisper, "sentences": sentences}
+    options |= {"exact": exact, "speech": speech, "whisper": whisper, "sentences": sentences}
     failures = index_folder(folders, cache, exclude=exclude or None, device=device, **options)
     if as_json:
         show(json.dumps({"cache": str(cache), "unreadable": failures, "damaged": damaged_videos(open_cache(cache))}))

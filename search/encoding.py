@@ -23,6 +23,7 @@ from ..video.sampler import Clip, ClipPlan, sample_clips
 from ..video.streams import open_media
 from ..video.stretches import Stretch, cut_into_stretches
 from ..video.timeline import Spans
+from .changes import Changes
 from .files import File
 from .spool import CannotSpool, Spool
 from .writer import LibraryWriter
@@ -44,6 +45,7 @@ class Job:
     plan: ClipPlan
     picture: Picture
     spool: Spool
+    exact: bool
     earlier_times: np.ndarray | None = None  # of the frames that version 0.1.0 took from it
     stretch: Stretch | None = None
     seconds: float = 0  # its share of the progress
@@ -58,7 +60,7 @@ class Job:
 
     def sample(self) -> Sampled | OSError:
         try:
-            return self._sample(Keeping(self.picture, self.spool.add))
+            return self._sample(Keeping(self.picture, self.spool.add if self.exact else Changes(self.spool.add)))
         except CannotSpool as error:
             return OSError(*error.args)
 
@@ -99,7 +101,8 @@ class Encoding:
 
     def _jobs(self, files: list[File], scratch: Path) -> list[Job]:
         plan, picture = self.writer.plan, Picture(*wanted_picture(self.writer.adapter.spec.backbone)).for_search()
-        jobs = {file.source: Job(file, plan, picture, Spool(scratch / file.source, picture.size)) for file in files}
+        exact = self.writer.about.library.exact
+        jobs = {f.source: Job(f, plan, picture, Spool(scratch / f.source, picture.size), exact) for f in files}
         with progress("Adding up their lengths", len(jobs)) as advance:
             for job, seconds in run_jobs(Job.stated_seconds, list(jobs.values()), self.workers):
                 jobs[job.file.source] = replace(job, seconds=0 if isinstance(seconds, Unreadable) else max(0, seconds))

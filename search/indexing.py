@@ -41,6 +41,7 @@ def index_folder(
     run: str | Path | None = None,
     backbone: str | None = None,
     fps: float | None = None,
+    exact: bool | None = None,
     speech: bool = False,
     whisper: str | None = None,
     sentences: str | None = None,
@@ -62,7 +63,7 @@ def index_folder(
             before.excluded if before else {}, roots, [exclude] if isinstance(exclude, str) else exclude
         )
         paths = find_videos(roots, exclusions, {file.root for file in known})
-        adapter, about = _settings(path, old, run, backbone, fps, overwrite)
+        adapter, about = _settings(path, old, run, backbone, fps, exact, overwrite)
         others = {k: v for k, v in before.unreadable.items() if not is_under(k, roots)} if before else {}
         about = replace(about, excluded=exclusions.patterns, unreadable=others, worded=bool(before and before.worded))
         writer = LibraryWriter(path, old, adapter, about, device)
@@ -122,7 +123,13 @@ def _encode(
 
 
 def _settings(
-    path: Path, old: Cache | None, run: str | Path | None, backbone: str | None, fps: float | None, overwrite: bool
+    path: Path,
+    old: Cache | None,
+    run: str | Path | None,
+    backbone: str | None,
+    fps: float | None,
+    exact: bool | None,
+    overwrite: bool,
 ) -> tuple[Adapter, LibraryAbout]:
     """The model and sampling that the options name. What they leave open stays as the library has it."""
     old_fps = old.library.library.fps if old and old.library else None
@@ -145,7 +152,12 @@ def _settings(
             f"{name_model(adapter, Path(run) if run else None)} at {fps:.3g}. "
             "Pass --overwrite, or name another --cache."
         )
-    library = Indexing(adapter.spec.frames or WINDOW_FRAMES, float(fps))
+    was_exact = bool(old and old.library and old.library.library.exact)
+    if old and not overwrite and exact not in (None, was_exact):
+        raise UserError(
+            f"{path} was made {'with' if was_exact else 'without'} --exact. Pass --overwrite, or name another --cache."
+        )
+    library = Indexing(adapter.spec.frames or WINDOW_FRAMES, float(fps), was_exact if exact is None else exact)
     return replace(adapter, weights=old.adapter.weights) if old and same else adapter, LibraryAbout(
         library=library, run=ways
     )

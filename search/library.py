@@ -46,7 +46,11 @@ class Library:
     def __init__(self, cache: Cache, earlier: "Library | None" = None) -> None:
         """It takes over what still holds of an `earlier` snapshot."""
         self.cache = cache
-        if earlier and same_model(earlier.cache.adapter, cache.adapter):
+        if (
+            earlier
+            and same_model(earlier.cache.adapter, cache.adapter)
+            and _may_round(earlier.cache) == _may_round(cache)
+        ):
             self.model = earlier.model
         else:
             self.model = self._build_model(without="image")
@@ -138,7 +142,8 @@ class Library:
     def _build_model(self, without: str) -> VideoCLIP:
         model = self.cache.adapter.build()
         delattr(model, without)
-        return model.place(pick_runtime("cpu"), lazy_words=True)
+        model.place(pick_runtime("cpu"), lazy_words=True)
+        return model.in_int8() if _may_round(self.cache) else model
 
     @cached_property
     def _picture_model(self) -> VideoCLIP:
@@ -199,6 +204,11 @@ class Library:
     @cached_property
     def _scale(self) -> tuple[float, float]:
         return score_scale(self.cache)
+
+
+def _may_round(cache: Cache) -> bool:
+    """A dataset's cache is asked as evaluation asks it."""
+    return cache.library is not None and not cache.library.library.exact
 
 
 def open_library(path: Cache | str | Path = "library.h5") -> Library:

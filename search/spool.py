@@ -1,6 +1,5 @@
 """A video's pictures on their way from the decoder to the model. They wait in a file, so memory stays flat."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -24,10 +23,10 @@ class Spool:
             raise CannotSpool(error.errno, error.strerror, str(self.path)) from None
         return place
 
-    def read(self, places: Sequence[Sequence[int]]) -> np.ndarray:
-        pictures = np.empty((len(places), len(places[0]), *self.shape), np.uint8)
+    def read(self, places: np.ndarray) -> np.ndarray:
+        pictures = np.empty((*places.shape, *self.shape), np.uint8)
         with self.path.open("rb") as file:
-            for picture, place in zip(pictures.reshape(-1, *self.shape), np.ravel(places)):
+            for picture, place in zip(pictures.reshape(-1, *self.shape), places.flat):
                 file.seek(int(place))
                 file.readinto(picture.data)
         return pictures

@@ -49,7 +49,7 @@ class LibraryWriter:
         self.path, self.old, self.adapter, self.about, self.device = path, old, adapter, about, device
         frames, fps = about.library.frames, about.library.fps
         self.plan, self.parts, self.encoded = ClipPlan(frames, frames / fps), Parts(path), 0
-        self.recipe = digest(model_fingerprint(adapter), asdict(about.library))
+        self.recipe = digest(model_fingerprint(adapter), {key: on for key, on in asdict(about.library).items() if on})
         self.precision = old.about.precision if old else ""
         self.published: dict[str, slice] = {}  # whole videos only
         self.continues = bool(
@@ -69,7 +69,8 @@ class LibraryWriter:
         from ..model.runtime import pick_runtime
 
         model = self.adapter.build().place(pick_runtime(self.device))
-        self.adapter, self.precision = replace(self.adapter, weights=model.weights), model.runtime.precision
+        model = model if self.about.library.exact else model.in_int8()
+        self.adapter, self.precision = replace(self.adapter, weights=model.weights), model.precision
         return model
 
     @cached_property
@@ -174,11 +175,18 @@ class LibraryWriter:
     def _embed(self, clips: list[Clip], spool: Spool) -> Clips:
         from ..cache.encode import embed_frames
 
-        count = self.plan.count
-        size, norms = max(1, FRAMES_A_BATCH // count), np.empty((len(clips), count), np.float32)
+        places = np.array([clip.pictures for clip in clips], int).reshape(-1, self.plan.count)
+        # What the model takes at a time, a frame or a clip, is encoded once however often it comes.
+        each = self.plan.count if self.model.relates_frames else 1
+        distinct, copies = np.unique(places.reshape(-1, each), axis=0, return_inverse=True)
+        size, norms = max(1, FRAMES_A_BATCH // each), np.empty(distinct.shape, np.float32)
         embeddings = np.empty((*norms.shape, self.model.width), np.float16)
-        for rows in (slice(start, start + size) for start in range(0, len(clips), size)):
-            norms[rows], embeddings[rows] = embed_frames(self.model, spool.read([c.pictures for c in clips[rows]]))
+        for rows in (slice(start, start + size) for start in range(0, len(distinct), size)):
+            norms[rows], embeddings[rows] = embed_frames(self.model, spool.read(distinct[rows]))
+        norms, embeddings = (
+            norms[copies].reshape(places.shape),
+            embeddings[copies].reshape(*places.shape, self.model.width),
+        )
         spans, times = (
             np.reshape([(c.start, c.end) for c in clips], (-1, 2)),
             np.reshape([c.times for c in clips], norms.shape),

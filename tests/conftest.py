@@ -80,6 +80,13 @@ def backbone(make_backbone):
 
 
 @pytest.fixture(scope="session")
+def family(tmp_path_factory):
+    from families import write_backbone
+
+    return cache(lambda name: write_backbone(tmp_path_factory.mktemp("family"), name))
+
+
+@pytest.fixture(scope="session")
 def sentences(tmp_path_factory):
     """A tiny random sentence encoder in a folder. It reads bytes, so any script."""
     import torch
@@ -155,3 +162,17 @@ def srl_run(tmp_path_factory, event_shards, backbone):
 
     settings = {"epochs": 2, "batch_size": 3, "lr": 3e-3, "lora_rank": 4, "contextualizer": 1}
     return train(event_shards, tmp_path_factory.mktemp("runs") / "srl", backbone=backbone, **settings)
+
+
+@pytest.fixture
+def fake_gpu():
+    import peft  # noqa: F401  # on import it asks about the real GPU
+    from fake_cuda import fake_cuda
+
+    from prvr.model import device
+
+    device._default_device.cache_clear()
+    with fake_cuda() as gpu:
+        yield gpu
+    device._default_device.cache_clear()
+    device._why_unusable.cache_clear()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import ROOT
 
-LAYERS = ["common", "manifests", "video", "dataset", "prep", "model", "cache", "eval", "train", "search"]
+LAYERS = ["common", "manifests", "video", "dataset", "model", "prep", "cache", "eval", "train", "search"]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 
 

@@ -13,10 +13,10 @@ def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tenso
     q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
     # The memory-efficient kernel saves what its backward pass needs only if q, k or v has a gradient.
     bias_alone = bias is not None and bias.requires_grad and not (q.requires_grad or k.requires_grad or v.requires_grad)
-    if (q.is_cuda or q.dtype == torch.float32) and not bias_alone:
+    if (not q.is_cpu or q.dtype == torch.float32) and not bias_alone:
         return F.scaled_dot_product_attention(q, k, v, bias).transpose(1, 2)
     # On a CPU in half precision the fused kernel is slower than this, fivefold going backward.
-    logits = (q * q.shape[-1] ** -0.5) @ k.mT
+    logits = (q.contiguous() * q.shape[-1] ** -0.5) @ k.contiguous().mT
     return ((logits if bias is None else logits + bias).softmax(-1) @ v).transpose(1, 2)
 
 

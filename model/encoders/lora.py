@@ -25,11 +25,21 @@ def stored_name(name: str) -> str:
     return re.sub(r"parametrizations\.(\w+)\.\d+", r"\1", name.replace(f".{ADAPTER}", ""))
 
 
+def merged(layer: Any) -> tuple[Tensor, Tensor]:
+    """Copies of a layer's weight, with its factors' product added, and of its bias, in fp32."""
+    weight = layer.weight.to(torch.float32, copy=True)
+    if hasattr(layer, "lora_A"):
+        weight.addmm_(layer.lora_B[ADAPTER].weight, layer.lora_A[ADAPTER].weight, alpha=layer.scaling[ADAPTER])
+    return weight, layer.bias.to(torch.float32, copy=True)
+
+
 def project(layer: Any, x: Tensor, scale: float = 1.0, bias_scale: float = 1.0) -> Tensor:
     """`layer(x)` with its product and its bias scaled, which costs no pass of its own.
 
     peft's own forward would widen `x` to its factors' fp32, and add their term in three passes.
     """
+    if not hasattr(layer, "weight"):  # in integers, with all of this folded in
+        return layer(x)
     rows, bias = x.flatten(0, -2), layer.bias if bias_scale == 1 else layer.bias.float() * bias_scale
     y = torch.addmm(bias.to(x.dtype), rows, layer.weight.to(x.dtype).T, alpha=scale)
     if hasattr(layer, "lora_A"):

@@ -51,5 +51,5 @@ class SigLIPTextTower(TextTower):
         return list(self.head.norm(x.float()))
 
     def _embedded(self, queries: Sequence[Sequence[int]]) -> Tensor:
-        words = self.words(torch.tensor(queries, device=self.words.weight.device))
+        words = self.words(torch.tensor(queries).to(self.words.weight.device, non_blocking=True))
         return words.to(self.positions, non_blocking=True) + self.positions

@@ -104,8 +104,9 @@ class StockTextTower(StockTower, TextTower):
         self.clip, self.context = clip, clip.context_length
 
     def forward(self, queries: Sequence[Sequence[int]]) -> Tensor:
+        tokens = torch.tensor(queries).to(self.clip.logit_scale.device, non_blocking=True)
         with self.autocast():
-            return self.clip.encode_text(torch.tensor(queries, device=self.clip.logit_scale.device)).float()
+            return self.clip.encode_text(tokens).float()
 
     def token_states(self, queries: Sequence[Sequence[int]]) -> list[Tensor]:
         """open_clip's text towers have no one call for these, but each has a `transformer` or its blocks."""

@@ -5,6 +5,7 @@ import io
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import Any
 
 import requests
 from PIL import Image
@@ -12,7 +13,6 @@ from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 
 from ...common.errors import UserError
-from ...common.extras import need
 from ...common.formats import Json
 
 MAX_ANSWER_TOKENS, MAX_REASONING_TOKENS = 24, 2048
@@ -24,18 +24,22 @@ Labeller = Callable[[Sequence[Question]], Iterator[tuple[int, str]]]  # yields e
 
 
 def local_labeller(name: str) -> Labeller:
-    transformers = need("transformers", "label")
-    import torch
+    """In the device's fastest precision. A checkpoint's own 16 bits are far slower on a CPU that lacks them."""
+    import transformers
+
+    from ...model.runtime import pick_runtime
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    device, batch = ("cuda", 12) if torch.cuda.is_available() else ("cpu", 6)
+    runtime = pick_runtime()
+    device, batch = runtime.device, 6 if runtime.device.type == "cpu" else 12
     try:
         processor = transformers.AutoProcessor.from_pretrained(name, padding_side="left")
-        model = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype="auto").to(device)
+        model: Any = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=runtime.dtype)
     except (OSError, ValueError) as error:
         cause = str(error).splitlines()[0]
         raise UserError(f"Could not load the labeller {name}: {cause} Check --labeller, or use --endpoint.") from None
+    model.to(device)
     if hasattr(processor.image_processor, "do_image_splitting"):
         processor.image_processor.do_image_splitting = False  # a packed frame has no detail for 16 tiles
 

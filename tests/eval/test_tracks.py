@@ -73,7 +73,9 @@ def test_both_adds_words_at_the_training_splits_weight_and_new_words_encode_no_f
     assert with_words["corpus"]["R@5"] > without["corpus"]["R@5"]
 
     seen, said, mixed = (
-        (gallery := Gallery("feats.h5", **how)).video_scores(next(gallery.blocks()), ALL, [gallery.scorer])[0].numpy()
+        (gallery := Gallery("feats.h5", **how))
+        .video_scores(next(gallery.blocks()), ALL, [gallery.scorer])[0]
+        .numpy(force=True)
         for how in ({}, {"tracks": "words"}, {"tracks": "both", "weight": 0.5})
     )
     gain = np.pad(said[:, :4] - said[:, :4].mean(1, keepdims=True), ((0, 0), (0, 1)))

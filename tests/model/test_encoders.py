@@ -1,13 +1,12 @@
 """Any open_clip model gives open_clip's own embeddings, gets its own picture, and trains where it can."""
 
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 import open_clip
 import pytest
 import torch
-from families import FAMILIES, write_backbone
+from families import FAMILIES
 from PIL import Image
 from support import command, moving_picture, result_of
 
@@ -24,11 +23,6 @@ from prvr.train import train
 FP32 = pick_runtime("cpu", "fp32")
 SIGLIP, CORE = "ViT-B-16-SigLIP2", "PE-Core-B-16"
 TEXTS = ["a dog", "Two\nlines, and_a DOG! 🐕", "word " * 200, "一个男人在做饭", "Ein Hund läuft &amp; springt."]
-
-
-@pytest.fixture(scope="session")
-def family(tmp_path_factory):
-    return cache(lambda name: write_backbone(tmp_path_factory.mktemp("family"), name))
 
 
 @torch.no_grad()

@@ -22,6 +22,7 @@ from ...eval.official import activitynet
 from ...eval.tables import Table
 from ...eval.truth import Truth
 from ...model.dense_captions import FORMAT, FRAMES, CaptionHead, CaptionSpec, Guess
+from ...model.device import places_of
 from ...model.tensors import Tensors, dump_tensors
 from ..recipe import Recipe, Setup
 
@@ -77,8 +78,8 @@ class Captions(Recipe):
         self.head.train()
         for videos in self._batches(epoch)[skip:]:
             frames, events = zip(*map(_warped, resampled(self.train, videos), (self.events[video] for video in videos)))
-            spans = [self.runtime.send(np.array(list(each), np.float32)) for each in events]
-            content, guesses = self.head(torch.stack(frames).to(self.runtime.device))
+            spans = [torch.from_numpy(np.array(list(each), np.float32)) for each in events]
+            content, guesses = self.head(torch.stack(frames).to(self.runtime.device, non_blocking=True))
             matchings = [self._matched(guess, spans) for guess in guesses]
             loss = torch.stack(
                 [_event_loss(guess, *matching[:2], spans) for guess, matching in zip(guesses, matchings)]
@@ -86,21 +87,24 @@ class Captions(Recipe):
             matched, targets, chosen = matchings[-1]
             said = [list(each.values())[number] for each, numbers in zip(events, chosen) for number in numbers]
             sentences = [texts[int(torch.randint(len(texts), ()))] for texts in said]
-            subjects = self.head.subjects(content, guesses[-1].events, targets)[matched]
+            subjects = self.head.subjects(content, guesses[-1].events, targets)[places_of(matched, content.device)]
             yield loss + CAPTION * self.head.caption_loss(subjects, sentences)
 
     @torch.no_grad()
     def _matched(self, guess: Guess, spans: list[Tensor]) -> tuple[Tensor, Tensor, list[np.ndarray]]:
-        """Which queries [V,E] have a true event, its span [V,E,2], and for each video those events' numbers."""
-        logits = guess.confidence
-        matched, targets, chosen = torch.zeros_like(logits, dtype=torch.bool), torch.zeros_like(guess.spans), []
+        """Which queries [V,E] have a true event, its span [V,E,2], and for each video those events' numbers.
+
+        scipy matches on the CPU, so a step must wait for a GPU here. Only the spans go back to it.
+        """
+        logits, guessed = guess.confidence.cpu(), guess.spans.cpu()
+        matched, targets, chosen = torch.zeros_like(logits, dtype=torch.bool), torch.zeros_like(guessed), []
         doubt = focal_loss(logits, ~matched) - focal_loss(logits, matched)  # what being matched would cost a query
         for row, true in enumerate(spans):
-            costs = CONFIDENCE * doubt[row, :, None] - SPAN * generalised_iou(guess.spans[row, :, None], true)
-            queries, events = self.assign(costs.nan_to_num().cpu().numpy())
+            costs = CONFIDENCE * doubt[row, :, None] - SPAN * generalised_iou(guessed[row, :, None], true)
+            queries, events = self.assign(costs.nan_to_num().numpy())
             matched[row, queries], targets[row, queries] = True, true[events]
             chosen.append(events)
-        return matched, targets, chosen
+        return matched, targets.to(guess.spans.device, non_blocking=True), chosen
 
     def validate(self) -> Json:
         result = activitynet.metrics(predict(self.head, self.val), Truth.of_cache(self.val), every=False)
@@ -152,7 +156,11 @@ def focal_loss(logits: Tensor, right: Tensor) -> Tensor:
 
 
 def _event_loss(guess: Guess, matched: Tensor, targets: Tensor, spans: list[Tensor]) -> Tensor:
-    counts = torch.tensor([min(len(true), matched.shape[1]) for true in spans], device=matched.device)
-    misses = (1 - generalised_iou(guess.spans[matched], targets[matched])).sum()
+    places, counts = (
+        places_of(matched, targets.device),
+        torch.tensor([len(true) for true in spans]).clamp(max=matched.shape[1]),
+    )
+    matched, counts = (each.to(targets.device, non_blocking=True) for each in (matched, counts))
+    misses = (1 - generalised_iou(guess.spans[places], targets[places])).sum()
     doubts = focal_loss(guess.confidence, matched).sum()
     return (SPAN * misses + CONFIDENCE * doubts) / matched.sum() + COUNT * F.cross_entropy(guess.counter, counts)

@@ -85,7 +85,7 @@ def loss_terms(
     own = query_video[:, None] == videos
 
     key_clips = ((weights[key[query_video, rows]][:, None] * own[..., None]).flatten(1)) @ bins.flatten(0, 1)
-    visible = query_video[:, None] == frames.real.nonzero()[:, 0]
+    visible = query_video[:, None] == frames.places[0]
     attention = (key_clips @ model.key.weight @ frames.rows.T).masked_fill(~visible, -torch.inf).softmax(1)
     attended = model.value(attention @ frames.rows)
     frame_dots, frame_scores = queries @ attended.T, F.normalize(queries) @ F.normalize(attended).T  # [Q,Q]

@@ -90,5 +90,6 @@ class EventSource:
         embeddings = model.encode_text(model.tokenize([text for own in texts for text in own])[0])
         if embeddings.requires_grad:
             return texts, embeddings
+        # Only this first sight of a clip waits for a GPU, whose memory could not hold every clip's.
         self._encoded[clip] = texts, embeddings.half().cpu()
         return self._encoded[clip]
