@@ -33,14 +33,16 @@ def searching(inputs: Inputs, reels: Path) -> Iterator[Ranked]:
     folder, names = inputs.scratch("val-reels"), np.array([query["vid_name"] for query in queries])
     for name in set(names):
         (folder / f"{name}.mp4").hardlink_to(reels / f"videos/{name}.mp4")
-    for backbone in (PLAIN, "ViT-B-16-SigLIP", SIGLIP):
-        index_folder(folder, path := inputs.folder / f"reels-{backbone}.h5", backbone=backbone)
+    for backbone, exact in ((PLAIN, True), (PLAIN, False), ("ViT-B-16-SigLIP", False), (SIGLIP, True), (SIGLIP, False)):
+        name = backbone + "-exact" * exact
+        index_folder(folder, path := inputs.folder / f"reels-{name}.h5", backbone=backbone, exact=exact)
         library = open_library(path)
         vectors, video = [library.embed(query["desc"]) for query in queries], library.cache.clips.video
         stems = np.array([Path(name).stem for name in library.ids])
-        for label, ranker in ((backbone, _without_hubness(library.ranker)), (f"{backbone}, hubness", library.ranker)):
+        rankers = {f"{name}, no hubness": _without_hubness(library.ranker)} if exact else {}
+        for label, ranker in (rankers | {name: library.ranker}).items():
             orders = (list(dict.fromkeys(stems[video[ranker.best(vector, len(video))[0]]])) for vector in vectors)
-            yield label, np.array([1 + order.index(name) for order, name in zip(orders, names)]), names
+            yield label, np.array([1 + order.index(own) for order, own in zip(orders, names)]), names
 
 
 def _without_hubness(ranker: Ranker) -> Ranker:

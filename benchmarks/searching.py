@@ -18,21 +18,32 @@ from prvr.search import open_library
 
 from .inputs import Inputs
 from .libraries import library
-from .measure import Row, command, timed
+from .measure import Row, command, duration, timed
 
 QUERIES = 100
 
 WARM_QUERIES = """
-import json, sys, time
+import glob, json, os, statistics, sys, time
 from prvr.search import open_library
-library, times = open_library(sys.argv[1]), []
-for text in json.load(sys.stdin):
+library, texts = open_library(sys.argv[1]), json.load(sys.stdin)
+library.search("a first query")
+for path in glob.glob(sys.argv[1] + ".volumes/*.npy") + glob.glob(sys.argv[1] + ".words"):
+    os.fsync(file := os.open(path, os.O_RDONLY))
+    os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
+def seconds(text):
     start = time.perf_counter()
     library.search(text)
-    times.append(time.perf_counter() - start)
-peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1]
-print(sorted(times)[len(times) // 2], int(peak) / 1e6)
+    return time.perf_counter() - start
+medians = [statistics.median(map(seconds, texts)) for _ in range(2)]
+print(*medians, int(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1]) / 1e6)
 """
+
+
+def warm_queries(path: Path, texts: list[str]) -> tuple[float, str]:
+    """In a process that has the library open, with its volumes and words out of the file cache, and then in it."""
+    output = subprocess.check_output([sys.executable, "-c", WARM_QUERIES, path], input=json.dumps(texts), text=True)
+    from_disk, again, memory = map(float, output.split())
+    return from_disk, f"{duration(again)} from the file cache; {memory:.2f} GB of memory"
 
 
 def run(inputs: Inputs) -> Iterator[Row]:
@@ -40,10 +51,9 @@ def run(inputs: Inputs) -> Iterator[Row]:
     for hours in (20, 1000):
         path = library(inputs, hours)
         cold = sorted(command("prvr-search", "query", texts[0], "--cache", path)[0] for _ in range(3))[1]
-        line = [sys.executable, "-c", WARM_QUERIES, path]
-        warm, memory = map(float, subprocess.check_output(line, input=json.dumps(texts), text=True).split())
+        warm, note = warm_queries(path, texts)
         flat, (kept, _), (weighted_kept, weighted) = _flat_search_and_recall(path, texts)
-        note = f"{memory:.2f} GB; keeps {kept:.1f}% of the exact top 10"
+        note += f"; keeps {kept:.1f}% of the exact top 10"
         yield Row(f"A warm query, {hours:,} hours", warm, "faiss flat, without the text", flat, note)
         yield Row("The same by ITA's weighted score", weighted, note=f"keeps {weighted_kept:.1f}%")
         yield Row("prvr-search query, from cold", cold)

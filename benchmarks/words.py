@@ -1,8 +1,5 @@
 """Queries over 1,000 hours with subtitles, and transcription beside plain transformers. These need real weights."""
 
-import json
-import subprocess
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -23,7 +20,7 @@ from prvr.video.subtitles import Line
 from .inputs import Inputs
 from .libraries import library
 from .measure import Row, command, ffmpeg, timed
-from .searching import QUERIES, WARM_QUERIES
+from .searching import QUERIES, warm_queries
 
 SENTENCES, LINE_SECONDS = 5000, 4
 
@@ -33,9 +30,8 @@ def run(inputs: Inputs) -> Iterator[Row]:
     words_path(path).unlink(missing_ok=True)
     try:
         lines = _subtitle(path, inputs.queries(SENTENCES))
-        line = [sys.executable, "-c", WARM_QUERIES, path]
-        warm, memory = map(float, subprocess.check_output(line, input=json.dumps(texts), text=True).split())
-        note = f"{lines:,} lines in {words_path(path).stat().st_size / 1e6:,.0f} MB; {memory:.2f} GB of memory"
+        warm, note = warm_queries(path, texts)
+        note += f"; {lines:,} lines in {words_path(path).stat().st_size / 1e6:,.0f} MB"
         yield Row("A warm query, 1,000 hours with subtitles", warm, note=note)
         yield Row("The same from cold", command("prvr-search", "query", texts[0], "--cache", path)[0])
     finally:

@@ -14,7 +14,7 @@ from ...model.words import EXACT_WEIGHT, NEIGHBOURS, ExactWords, passages, term_
 from ..hubs import WEAK_BELOW
 from .store import Store, open_store, signs_of
 
-BY_SIGNS, BY_MEANING, BY_WORDS = 1000, 60, 40  # lines that each step of the search passes on
+BY_SIGNS, BY_BITS, BY_MEANING, BY_WORDS = 2000, 250, 60, 40  # lines that each step of the search passes on
 RARE = 3000  # lines. A commoner word's count is estimated, and it finds a line only with the query's other words
 # From a line's score to the scale of a picture's `strength`. docs/words.md has the measurement.
 JUST_A_MATCH, STRENGTH_A_POINT, ALL_WORDS = 0.65, 5.0, 0.35
@@ -96,7 +96,10 @@ class Words:
             differing = np.zeros(len(self.numbers), np.uint16)
             for signs, own in zip(self.signs, signs_of(vector[None])[0]):
                 differing += np.bitwise_count(signs ^ own)
-            places = np.sort(places[np.argpartition(differing[places], wanted)[:wanted]])
+            places = places[np.argpartition(differing[places], wanted)[:wanted]]
+            # The query's own numbers against those bits tell more, and each line that is left costs a read of the disk.
+            bits = np.unpackbits(self.signs[:, places].T.copy().view(np.uint8), axis=1, count=len(vector))
+            places = np.sort(places[np.argsort(-np.einsum("nd,d->n", bits, vector))[: max(BY_BITS, 2 * count)]])
         places, rows = self._read(store, places, "vector")
         return places[np.argsort(-_cosines([row[0] for row in rows], vector))[:count]] if rows else places
 
