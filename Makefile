@@ -1,23 +1,34 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
-INSTALLED := .venv/.installed
+# On Linux, PyPI's torch brings 5 GB of CUDA libraries. The demos leave them out where there is no NVIDIA driver.
+TORCH_INDEX ?= $(if $(shell [ `uname` = Linux ] && ! hash nvidia-smi 2>/dev/null && echo yes),https://download.pytorch.org/whl/cpu)
 
 .PHONY: install demo demo-srl test lint bench gpu-check
 
-install: $(INSTALLED)
+install: .venv/.installed
 
-$(INSTALLED): pyproject.toml
+.venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --editable ".[dev]"
+	touch .venv/.light $@
+
+.venv/.light: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(if $(TORCH_INDEX),$(BIN)/pip install --retries 1 --index-url $(TORCH_INDEX) torch torchvision || echo "Taking torch from PyPI.")
+	$(BIN)/pip install --editable ".[search]"
 	touch $@
 
-demo: install
+demo: .venv/.light
 	mkdir -p demo
 	cd demo && $(BIN)/prvr-prep demo
 	cd demo && $(BIN)/prvr-train --shards shards/demo
 	cd demo && $(BIN)/prvr-eval report --run runs/demo --overwrite
+	@echo "To search these videos in a browser, with the model that you have just trained:"
+	@echo "  cd demo"
+	@echo "  ../.venv/bin/prvr-search index data/demo/videos --run runs/demo --exclude 'train*'"
+	@echo "  ../.venv/bin/prvr-search serve"
 
-demo-srl: install
+demo-srl: .venv/.light
 	mkdir -p demo
 	cd demo && $(BIN)/prvr-prep demo-srl
 	cd demo && $(BIN)/prvr-train --shards shards/demo-srl
@@ -38,5 +49,5 @@ bench: install
 # Offline, on random weights.
 gpu-check: install
 	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch finds no CUDA device here.')"
-	$(BIN)/pytest -q -m "gpu and not weights"
+	HF_HUB_OFFLINE=1 $(BIN)/pytest -q -m "gpu and not weights"
 	$(BIN)/python -m benchmarks ita_step srl_step ms_sl scoring

@@ -27,7 +27,10 @@ class SentenceEncoder:
     def __init__(self, name: str, runtime: Runtime) -> None:
         with from_transformers(name) as transformers:
             self.tokenizer = Tokenizer.from_file(transformers.utils.cached_file(name, "tokenizer.json"))
-            self.model = transformers.AutoModel.from_pretrained(name, dtype=runtime.dtype).to(runtime.device).eval()
+            self.model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32).to(runtime.device).eval()
+        # Only these are converted, so that on a CPU the table of words stays in its file.
+        for layer in (each for each in self.model.modules() if isinstance(each, torch.nn.Linear)):
+            layer.to(runtime.dtype)
         self.tokenizer.no_padding()
         self.tokenizer.enable_truncation(MAX_TOKENS)
         self.name, self.runtime, self.width = name, runtime, int(self.model.config.hidden_size)
@@ -42,7 +45,8 @@ class SentenceEncoder:
         for length in np.unique(lengths).tolist():
             alike, size = np.flatnonzero(lengths == length), TOKENS_A_BATCH // length
             for some in np.split(alike, range(size, len(alike), size)):
-                states = self.model(self.runtime.send(np.array([tokens[row] for row in some]))).last_hidden_state
+                with self.runtime.autocast():
+                    states = self.model(self.runtime.send(np.array([tokens[row] for row in some]))).last_hidden_state
                 vectors[some] = F.normalize(states.float().mean(1)).cpu().numpy()
                 advance(int(copies[some].sum()))
         return vectors[rows]

@@ -1,5 +1,6 @@
 """How a query matches a line of timed text: by meaning and by its exact words, both in a window of lines around it."""
 
+import json
 import re
 import sqlite3
 from collections.abc import Iterable, Sequence
@@ -74,11 +75,12 @@ class ExactWords:
 
     def lines_with(self, *terms: str, most: int = -1, among: tuple[int, int] = (0, 2**62)) -> np.ndarray:
         """The numbers of the first lines that have all of these."""
-        found = self.connection.execute(
-            "SELECT rowid FROM exact WHERE exact MATCH ? AND rowid BETWEEN ? AND ? LIMIT ?",
+        (found,) = self.connection.execute(  # as one row, since each would take Python's lock from other threads
+            "SELECT json_group_array(rowid) FROM"
+            " (SELECT rowid FROM exact WHERE exact MATCH ? AND rowid BETWEEN ? AND ? LIMIT ?)",
             (" ".join(f'"{term}"' for term in terms), *among, most),
-        )
-        return np.array(found.fetchall(), int).ravel()
+        ).fetchone()
+        return np.array(json.loads(found), int)
 
     def having(self, terms: Sequence[str], lines: int) -> np.ndarray:
         """[lines,terms]"""

@@ -25,7 +25,7 @@ UNEVENNESS = 3  # a shelf is asked for so many times its share of those frames
 
 
 class Candidates:
-    def __init__(self, cache: Cache, loaded: dict[Path, Shortlist]) -> None:
+    def __init__(self, cache: Cache, hubs: np.ndarray | None, loaded: dict[Path, Shortlist]) -> None:
         """Shortlists that are `loaded` already are not read again."""
         every, self.shortlists = shelves(cache), dict[Path, Shortlist]()
         if cache.path and not all(shelf.index.exists() for shelf in every):
@@ -36,6 +36,7 @@ class Candidates:
             with contextlib.suppress(UserError, OSError):
                 self.shortlists[shelf.index] = loaded.get(shelf.index) or Shortlist(shelf.index)
         self.shelves, self.originals = [shelf for shelf in every if shelf.index in self.shortlists], originals(cache)
+        self.usual_hubness = {} if hubs is None else {shelf.index: hubs[shelf.rows].mean() for shelf in self.shelves}
         self.listed = self._with_copies(np.concatenate([[], *(shelf.rows for shelf in self.shelves)]).astype(int))
 
     def pick(
@@ -52,7 +53,7 @@ class Candidates:
             inside = wanted[shelf.rows]
             asked = math.ceil(min(frames / inside.mean(), share * len(inside)))
             clip, place, scores = self.shortlists[shelf.index].best_frames(query.numpy(), asked, hubs is not None)
-            scores -= 0 if hubs is None else hubs[shelf.rows].mean()
+            scores -= 0 if hubs is None else self.usual_hubness[shelf.index]
             return shelf.rows[clip[inside[clip]]], place[inside[clip]], scores[inside[clip]]
 
         with ThreadPoolExecutor(usable_cores()) as threads:

@@ -30,7 +30,7 @@ class Ranker:
         hubness, self.frames = cache.clips.hubness, cache.clips.times.shape[1]
         # Less its mean, which changes no rank, and keeps scores near the cosines.
         self.hubs = None if hubness is None else hubness - hubness.mean()
-        self.candidates = Candidates(cache, earlier.candidates.shortlists if earlier else {})
+        self.candidates = Candidates(cache, self.hubs, earlier.candidates.shortlists if earlier else {})
         unlisted = ~self.candidates.listed
         self.held = unlisted & (not is_large(int(unlisted.sum()) * self.frames))
 

@@ -55,8 +55,7 @@ class Words:
 
     @cached_property
     def encoder(self) -> SentenceEncoder:
-        # In fp32 the weights stay in their file, and only the words that are used are read.
-        return SentenceEncoder(self.sentences or "", pick_runtime("cpu", "fp32"))
+        return SentenceEncoder(self.sentences or "", pick_runtime("cpu"))
 
     def best(self, query: str, vector: np.ndarray, count: int, within: np.ndarray | None = None) -> Iterator[Said]:
         """For a query and its encoder's `vector`, best first. `within` [V] says of which videos."""
@@ -96,7 +95,8 @@ class Words:
             differing = np.zeros(len(self.numbers), np.uint16)
             for signs, own in zip(self.signs, signs_of(vector[None])[0]):
                 differing += np.bitwise_count(signs ^ own)
-            places = places[np.argpartition(differing[places], wanted)[:wanted]]
+            near = places[differing[places] <= np.partition(differing[places], wanted)[wanted]]
+            places = near[np.argsort(differing[near], kind="stable")[:wanted]]
             # The query's own numbers against those bits tell more, and each line that is left costs a read of the disk.
             bits = np.unpackbits(self.signs[:, places].T.copy().view(np.uint8), axis=1, count=len(vector))
             places = np.sort(places[np.argsort(-np.einsum("nd,d->n", bits, vector))[: max(BY_BITS, 2 * count)]])
