@@ -27,7 +27,7 @@ def film(*paths, frames=32):
 @pytest.fixture
 def encoded(monkeypatch):
     sizes, embed = [], encode.embed_frames
-    monkeypatch.setattr(encode, "embed_frames", lambda model, frames: sizes.append(len(frames)) or embed(model, frames))
+    monkeypatch.setattr(encode, "embed_frames", lambda model, x: sizes.append(len(x) / 8) or embed(model, x))  # windows
     return sizes
 
 
