@@ -31,7 +31,7 @@ GROUNDS = {"snow": "#f4f6f8", "sand": "#d9bf8c", "concrete": "#979797"}
 
 
 def generate_demo(kind: str, videos: Path, annotations: Path) -> None:
-    """Write what is not there yet. The same seed makes the same files."""
+    """Write what is not there yet. The scenes are the same each time, though x264's bytes may not be."""
     videos.mkdir(parents=True, exist_ok=True)
     annotations.mkdir(parents=True, exist_ok=True)
     (generate_events if kind == "events" else generate_counts)(videos, annotations)
