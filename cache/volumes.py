@@ -57,12 +57,8 @@ class Volumes:
         runs = np.flatnonzero((np.diff(places, prepend=-2) != 1) | (np.diff(volumes, prepend=-1) != 0)).tolist()
         found, local = np.empty((len(places), *self.shape[1:]), self.dtype), (places - self.starts[volumes]).tolist()
         reads = [
-            (
-                self.files[volumes[first]],
-                self.offsets[volumes[first]] + local[first] * found.strides[0],
-                found[first:stop],
-            )
-            for first, stop in pairwise([*runs, len(places)])
+            (self.files[volume], self.offsets[volume] + local[first] * found.strides[0], found[first:stop])
+            for volume, (first, stop) in zip(volumes[runs].tolist(), pairwise([*runs, len(places)]))
         ]
         for file, offset, into in reads if hasattr(os, "posix_fadvise") else ():  # the disk then fetches many at once
             os.posix_fadvise(file.fileno(), offset, into.nbytes, os.POSIX_FADV_WILLNEED)
