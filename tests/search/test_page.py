@@ -31,7 +31,8 @@ def site(tmp_path_factory, backbone):
     for seed in range(10, 60):
         write_video(home / f"videos/many/{seed}.mp4", frames=6, seed=seed)
     (home / "videos/broken.mp4").write_text("no")
-    index_folder(home / "videos", home / "library.h5", backbone=backbone)
+    # A random model's pictures differ by less than int8 rounds, so only an exact library finds one by itself.
+    index_folder(home / "videos", home / "library.h5", backbone=backbone, exact=True)
     (home / "videos/short/moved.mp4").unlink()
     with serving(home) as client:
         yield client, home / "videos"
