@@ -49,6 +49,7 @@ class LibraryWriter:
         self.path, self.old, self.adapter, self.about, self.device = path, old, adapter, about, device
         frames, fps = about.library.frames, about.library.fps
         self.plan, self.parts, self.encoded = ClipPlan(frames, frames / fps), Parts(path), 0
+        # Options that are off stay out of it, so that a new option renames no part that a user has stored.
         self.recipe = digest(model_fingerprint(adapter), {key: on for key, on in asdict(about.library).items() if on})
         self.precision = old.about.precision if old else ""
         self.published: dict[str, slice] = {}  # whole videos only
@@ -58,6 +59,7 @@ class LibraryWriter:
         if old and self.continues:
             self.recipe = old.about.fingerprints["recipe"]
             self._read(old)
+        self._earlier_bank = old.bank if old and self.continues and len(old.bank) else None
         self.stretches: dict[str, set[str]] = {}  # the names of an unfinished video's parts
         for name in self.parts.names(self._part("*@")):
             self.stretches.setdefault(name.removeprefix(self._part("")).partition("@")[0], set()).add(name)
@@ -68,15 +70,18 @@ class LibraryWriter:
     def model(self) -> "VideoCLIP":
         from ..model.runtime import pick_runtime
 
-        model = self.adapter.build().place(pick_runtime(self.device))
+        model, runtime = self.adapter.build(), pick_runtime(self.device)
+        if self._earlier_bank is not None:  # which is all that text is encoded for
+            del model.text
+        model.place(runtime, lazy_words=runtime.device.type == "cpu")
         model = model if self.about.library.exact else model.in_int8()
         self.adapter, self.precision = replace(self.adapter, weights=model.weights), model.precision
         return model
 
     @cached_property
     def bank(self) -> np.ndarray:
-        if self.continues and self.old and len(self.old.bank):
-            return self.old.bank
+        if self._earlier_bank is not None:
+            return self._earlier_bank
         from .hubs import everyday_bank
 
         return everyday_bank(self.model)
