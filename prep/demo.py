@@ -18,6 +18,7 @@ COUNTS = ("one", "two", "three", "four")
 COLOURS = ("red", "green", "blue", "yellow", "purple", "orange", "white", "black")
 SHAPES = {"circle": 48, "square": 4, "triangle": 3}  # corners
 KINDS = list(product(range(len(COUNTS)), COLOURS, SHAPES))
+SAME_BYTES = {"threads": "1", "x264-params": "cpu-independent=1"}  # x264's AVX-512 code differs from run to run
 
 EVENT_VIDEOS = {"train": 40, "val": 16}
 VERBS = {
@@ -31,7 +32,7 @@ GROUNDS = {"snow": "#f4f6f8", "sand": "#d9bf8c", "concrete": "#979797"}
 
 
 def generate_demo(kind: str, videos: Path, annotations: Path) -> None:
-    """Write what is not there yet. The scenes are the same each time, though x264's bytes may not be."""
+    """Write what is not there yet."""
     videos.mkdir(parents=True, exist_ok=True)
     annotations.mkdir(parents=True, exist_ok=True)
     (generate_events if kind == "events" else generate_counts)(videos, annotations)
@@ -121,7 +122,7 @@ def draw_event(verb: str, things: list[tuple[str, str]], ground: str, random: np
 
 def write_video(path: Path, frames: list[Image.Image], rate: int = FRAME_RATE, crf: int = 23) -> None:
     with atomic(path) as scratch, av.open(str(scratch), "w", format="mp4") as container:
-        stream = container.add_stream("h264", rate, {"preset": "veryfast", "crf": str(crf), "threads": "1"})
+        stream = container.add_stream("h264", rate, {"preset": "veryfast", "crf": str(crf), **SAME_BYTES})
         stream.codec_context.width, stream.codec_context.height = frames[0].size
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_image(frame)))
