@@ -34,7 +34,7 @@ demo-srl: .venv/.light
 	cd demo && $(BIN)/prvr-train --shards shards/demo-srl
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

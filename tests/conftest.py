@@ -7,10 +7,17 @@ from hypothesis import settings
 from support import SHARED, command, lacking, start_beaten, write_events, write_raw
 
 from prvr.common.backbones import resolve_backbone
+from prvr.common.cores import usable_cores
 from prvr.prep import prepare
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(specs):
+    """The workers share the cores. Threads that outnumber those would spin while they wait for each other."""
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, usable_cores() // len(specs))))
 
 
 @pytest.fixture(autouse=True)

@@ -78,6 +78,17 @@ def test_saving_memory_changes_no_gradient(backbone, frame_embedding):
     torch.testing.assert_close(little, plenty)
 
 
+def test_each_core_encodes_clips_of_its_own_to_the_same_embeddings(backbone, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    model, seen = adapted(backbone), set()
+    together = model.encode_frames(FRAMES)
+    model.image.register_forward_hook(lambda *_: seen.add((torch.get_num_threads(), torch.is_grad_enabled())))
+    torch.set_num_threads(4)
+    with torch.no_grad():
+        torch.testing.assert_close(model.encode_frames(FRAMES[:2]), together[:2], atol=1e-4, rtol=1e-4)
+    assert seen == {(2, False)} and torch.get_num_threads() == 4
+
+
 def test_the_image_tower_compiles_whole_and_to_the_same_gradients(backbone):
     expected = gradients(adapted(backbone))
     model = adapted(backbone, replace(FP32, activation_bytes=1.2e6))
