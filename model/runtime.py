@@ -82,9 +82,10 @@ class Runtime:
         return torch.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
 
     def run_tower(self, tower: ImageTower, frames: Tensor) -> Tensor:
-        """Encode [C,T,...] in chunks of clips. Chunks whose activations do not fit are recomputed going back.
+        """Encode [C,T,...] in chunks of clips. Without gradients, each core of a CPU takes chunks of its own.
 
-        The batch stays whole, so the gradients are the same however little memory there is.
+        With them, chunks whose activations do not fit are recomputed going back. The batch stays whole, so the
+        gradients are the same however little memory there is.
         """
         values = frames.shape[1] * tower.values
         saved = SAVED_VALUES * tower.depth if torch.is_grad_enabled() else 0

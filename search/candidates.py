@@ -27,7 +27,7 @@ UNEVENNESS = 3  # a shelf is asked for so many times its share of those frames
 class Candidates:
     def __init__(self, cache: Cache, hubs: np.ndarray | None, loaded: dict[Path, Shortlist]) -> None:
         """Shortlists that are `loaded` already are not read again."""
-        every, self.shortlists = shelves(cache), dict[Path, Shortlist]()
+        every, self.hubs, self.shortlists = shelves(cache), hubs, dict[Path, Shortlist]()
         if cache.path and not all(shelf.index.exists() for shelf in every):
             # Not while indexing runs, in a read-only folder, or without faiss.
             with contextlib.suppress(UserError, OSError), exclusive(cache.path, patience=0):
@@ -40,10 +40,10 @@ class Candidates:
         self.listed = self._with_copies(np.concatenate([[], *(shelf.rows for shelf in self.shelves)]).astype(int))
 
     def pick(
-        self, query: Tensor, scorer: BestFrame | Affinity, hubs: np.ndarray | None, count: int, within: np.ndarray
+        self, query: Tensor, scorer: BestFrame | Affinity, worded: bool, count: int, within: np.ndarray
     ) -> np.ndarray:
-        """[C]: which of the clips `within` may be among the best `count`."""
-        top_k = scorer.top_k if isinstance(scorer, Affinity) else 1
+        """[C]: which of the clips `within` may be among the best `count`. Hubness counts only for a `worded` query."""
+        hubs, top_k = self.hubs if worded else None, scorer.top_k if isinstance(scorer, Affinity) else 1
         clips, frames = BEST_FRAME_BUDGET if top_k == 1 else WEIGHTED_BUDGET
         wanted = np.zeros_like(within)
         wanted[self.originals[within & self.listed]] = True

@@ -42,7 +42,7 @@ class Ranker:
         read, listed, hubs = within & ~self.held, self.candidates.listed, self.hubs if worded else None
         # A shortlist knows single frames, so it can stand in only for scores that go by the best of those.
         if isinstance(scorer, BestFrame | Affinity) and (read & listed).sum() * self.frames > FEW_FRAMES:
-            read = (read & ~listed) | self.candidates.pick(query, scorer, hubs, count, within)
+            read = (read & ~listed) | self.candidates.pick(query, scorer, worded, count, within)
         held, blocks = np.flatnonzero(self.held), list[Stored]()
         if len(held) and isinstance(scorer, BestFrame) and self.cache.library:
             rough = torch.mv(self._as_stored.flatten(0, 1), query.half()).view(len(held), -1).float().numpy()

@@ -5,7 +5,6 @@ import io
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from typing import Any
 
 import requests
 from PIL import Image
@@ -16,6 +15,7 @@ from ...common.errors import UserError
 from ...common.formats import Json
 
 MAX_ANSWER_TOKENS, MAX_REASONING_TOKENS = 24, 2048
+QUESTIONS_A_BATCH = {"cpu": 6, "gpu": 12}
 CONCURRENCY = 16
 RETRIES = Retry(6, backoff_factor=0.5, status_forcelist=(408, 429, 500, 502, 503, 504), allowed_methods=None)
 
@@ -25,20 +25,15 @@ Labeller = Callable[[Sequence[Question]], Iterator[tuple[int, str]]]  # yields e
 
 def local_labeller(name: str) -> Labeller:
     """In the device's fastest precision. A checkpoint's own 16 bits are far slower on a CPU that lacks them."""
-    import transformers
-
+    from ...model.device import kind_of
+    from ...model.hub import from_transformers
     from ...model.runtime import pick_runtime
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     runtime = pick_runtime()
-    device, batch = runtime.device, 6 if runtime.device.type == "cpu" else 12
-    try:
+    device, batch = runtime.device, QUESTIONS_A_BATCH[kind_of(runtime.device)]
+    with from_transformers(name) as transformers:
         processor = transformers.AutoProcessor.from_pretrained(name, padding_side="left")
-        model: Any = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=runtime.dtype)
-    except (OSError, ValueError) as error:
-        cause = str(error).splitlines()[0]
-        raise UserError(f"Could not load the labeller {name}: {cause} Check --labeller, or use --endpoint.") from None
+        model = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=runtime.dtype)
     model.to(device)
     if hasattr(processor.image_processor, "do_image_splitting"):
         processor.image_processor.do_image_splitting = False  # a packed frame has no detail for 16 tiles

@@ -95,7 +95,8 @@ class Words:
             differing = np.zeros(len(self.numbers), np.uint16)
             for signs, own in zip(self.signs, signs_of(vector[None])[0]):
                 differing += np.bitwise_count(signs ^ own)
-            near = places[differing[places] <= np.partition(differing[places], wanted)[wanted]]
+            distances = differing[places]
+            near = places[distances <= np.partition(distances, wanted)[wanted]]
             places = near[np.argsort(differing[near], kind="stable")[:wanted]]
             # The query's own numbers against those bits tell more, and each line that is left costs a read of the disk.
             bits = np.unpackbits(self.signs[:, places].T.copy().view(np.uint8), axis=1, count=len(vector))

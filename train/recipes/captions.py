@@ -156,10 +156,8 @@ def focal_loss(logits: Tensor, right: Tensor) -> Tensor:
 
 
 def _event_loss(guess: Guess, matched: Tensor, targets: Tensor, spans: list[Tensor]) -> Tensor:
-    places, counts = (
-        places_of(matched, targets.device),
-        torch.tensor([len(true) for true in spans]).clamp(max=matched.shape[1]),
-    )
+    places = places_of(matched, targets.device)
+    counts = torch.tensor([len(true) for true in spans]).clamp(max=matched.shape[1])
     matched, counts = (each.to(targets.device, non_blocking=True) for each in (matched, counts))
     misses = (1 - generalised_iou(guess.spans[places], targets[places])).sum()
     doubts = focal_loss(guess.confidence, matched).sum()
