@@ -5,11 +5,13 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import open_clip
 import torch
+from PIL import Image, ImageDraw
 
 from prvr.cache import open_cache
 from prvr.common.backbones import open_clip_name, resolve_backbone
@@ -21,7 +23,8 @@ from .inputs import Inputs
 from .measure import Row, command, ffmpeg, timed
 from .plain_index import BATCH, RUNTIMES
 
-CAMERA_MINUTES, EVENT_AT, EVENT_SECONDS = 20, 600, 3
+MINUTES, EVENT_AT, EVENT_SECONDS = 20, 600, 3
+PAGE_SECONDS = 20
 
 
 def run(inputs: Inputs) -> Iterator[Row]:
@@ -29,6 +32,7 @@ def run(inputs: Inputs) -> Iterator[Row]:
     footage = {
         "varied footage": [*inputs.real_videos()[:10], *clips],
         "a fixed camera": [fixed_camera(inputs, clips[0])],
+        "a screen recording": [screen_recording(inputs, clips[0])],
     }
     for backbone in (SEARCH_BACKBONE, "ViT-B-32"):
         peer, rates = _faster_peer(inputs, backbone)
@@ -52,22 +56,40 @@ def run(inputs: Inputs) -> Iterator[Row]:
 
 
 def fixed_camera(inputs: Inputs, event: Path) -> Path:
-    """720p at 15 fps, with grain and a running clock. For three seconds, a clip plays in a quarter of the picture."""
+    """A room that is held still, with grain."""
+    room = ["-i", inputs.real_videos()[0] if inputs.data else event]
+    still = "trim=end_frame=1,scale=1280:720,setsar=1,loop=-1:1,setpts=N/15/TB,fps=15"
+    return inputs.made("camera.mp4", partial(_record, room, still, "noise=alls=6:allf=t", event))
+
+
+def screen_recording(inputs: Inputs, event: Path) -> Path:
+    """Pages of text that turn every 20 s, under a pointer that keeps moving."""
 
     def make(path: Path) -> None:
-        room = inputs.real_videos()[0] if inputs.data else event
-        still = "[0]trim=end_frame=1,scale=1280:720,setsar=1,loop=-1:1,setpts=N/15/TB,fps=15"
-        shown = "[room];[1]scale=640:360,setpts=PTS-STARTPTS[clip];"
-        shown += f"[room][clip]overlay=500:300:enable='lt(t,{EVENT_SECONDS})'"
-        camera = ",noise=alls=6:allf=t,drawtext=text='%{pts\\:hms}':x=20:y=20:fontsize=24:fontcolor=white"
-        for name, graph in {"quiet": still + camera, "event": still + shown + camera}.items():
-            encoder = ["-an", "-t", 60, "-c:v", "libx264", "-preset", "veryfast", "-pix_fmt", "yuv420p", "-g", 60]
-            ffmpeg("-i", room, "-i", event, "-filter_complex", graph, *encoder, path.with_name(f"{name}.mp4"))
-        names = ("event" if 60 * minute == EVENT_AT else "quiet" for minute in range(CAMERA_MINUTES))
-        path.with_suffix(".txt").write_text("".join(f"file {name}.mp4\n" for name in names))
-        ffmpeg("-f", "concat", "-i", path.with_suffix(".txt"), "-c", "copy", path)
+        pages, lines = inputs.scratch("pages"), iter(inputs.queries(1000))
+        for number in range(60 // PAGE_SECONDS):
+            text = "\n".join(islice(lines, 28))
+            ImageDraw.Draw(page := Image.new("RGB", (1280, 720), "#555")).rectangle((0, 60, 1280, 720), "white")
+            ImageDraw.Draw(page).text((60, 80), text, "black", font_size=19)
+            page.save(pages / f"{number}.png")
+        pointer = "drawtext=text=A:x=640+500*sin(t):y=380+250*sin(0.7*t):fontsize=24"
+        _record(["-framerate", f"1/{PAGE_SECONDS}", "-i", pages / "%d.png"], "fps=15", pointer, event, path)
 
-    return inputs.made("camera.mp4", make)
+    return inputs.made("screen.mp4", make)
+
+
+def _record(source: list[object], scene: str, last_filter: str, event: Path, path: Path) -> None:
+    """720p at 15 fps, with a running clock. For three seconds, a clip plays in a quarter of the picture."""
+    shown = "[scene];[1]scale=640:360,setpts=PTS-STARTPTS[clip];"
+    shown += f"[scene][clip]overlay=500:300:enable='lt(t,{EVENT_SECONDS})'"
+    clock = "drawtext=text='%{pts\\:hms}':x=20:y=20:fontsize=24:fontcolor=white"
+    for name, graph in {"quiet": scene, "event": scene + shown}.items():
+        encoder = ["-an", "-t", 60, "-c:v", "libx264", "-preset", "veryfast", "-pix_fmt", "yuv420p", "-g", 60]
+        graph = f"[0]{graph},{last_filter},{clock}"
+        ffmpeg(*source, "-i", event, "-filter_complex", graph, *encoder, path.with_name(f"{name}.mp4"))
+    names = ("event" if 60 * minute == EVENT_AT else "quiet" for minute in range(MINUTES))
+    path.with_suffix(".txt").write_text("".join(f"file {name}.mp4\n" for name in names))
+    ffmpeg("-f", "concat", "-i", path.with_suffix(".txt"), "-c", "copy", path)
 
 
 def _event(inputs: Inputs, library: Path, clip: Path) -> str:

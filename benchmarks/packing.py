@@ -1,6 +1,7 @@
 """prvr-prep on one core, beside other ways to the same frames. No Python program's start is counted."""
 
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -41,11 +42,20 @@ def run(inputs: Inputs) -> Iterator[Row]:
             reencoding = _each(videos, partial(reencode, target=folder / "3fps.mp4"))
             for count in (32, 96):
                 ours = _prep(videos, copies, count, folder)
-                times = {peer.__name__[5:]: _each(videos, partial(peer, count=count, out=folder)) for peer in peers}
+                theirs = {
+                    peer.__name__[5:]: partial(_each, videos, partial(peer, count=count, out=folder)) for peer in peers
+                }
+                times = {peer: measure() for peer, measure in theirs.items()}
                 fastest = min(times, key=lambda peer: times[peer])
-                yield Row(f"Packing {count} frames: {name}", ours, "re-encode to 3 fps", reencoding)
-                others = ", ".join(f"{peer} {seconds / ours:.1f}x" for peer, seconds in times.items())
-                yield Row("", ours, fastest, times[fastest], others)
+                own, best = _in_turns(ours, theirs[fastest], times[fastest])
+                yield Row(f"Packing {count} frames: {name}", own, "re-encode to 3 fps", reencoding)
+                yield Row("", own, fastest, best, ", ".join(f"{k} {v / own:.1f}x at first" for k, v in times.items()))
+
+
+def _in_turns(ours: Callable[[], float], theirs: Callable[[], float], their_first: float) -> tuple[float, float]:
+    """The best of two for each, as a shared machine's speed drifts."""
+    own, other = ours(), theirs()
+    return min(own, ours()), min(their_first, other)
 
 
 def _each(videos: list[Path], work: Callable[[Path], object]) -> float:
@@ -55,7 +65,7 @@ def _each(videos: list[Path], work: Callable[[Path], object]) -> float:
     return timed(lambda: [work(video) for video in videos]) / len(videos)
 
 
-def _prep(videos: list[Path], copies: int, count: int, folder: Path) -> float:
+def _prep(videos: list[Path], copies: int, count: int, folder: Path) -> Callable[[], float]:
     raw = folder / f"raw{count}"
     raw.mkdir()
     for number, video in enumerate(videos * copies):
@@ -69,8 +79,13 @@ def _prep(videos: list[Path], copies: int, count: int, folder: Path) -> float:
     (raw / "val.csv").write_text("video,text\n" + "".join(f"{number},x\n" for number in range(total)))
     options = ["--videos", raw, "--annotations", raw, "--frames", count, "--frame-rate", 3, "--workers", 1]
     line = ["custom", "--out", folder / f"out{count}", *options]
-    start = min(command("prvr-prep", *line, "--manifest-only")[0] for _ in range(2))
-    return (command("prvr-prep", *line)[0] - start) / total
+
+    def measure() -> float:
+        shutil.rmtree(folder / f"out{count}", ignore_errors=True)
+        start = min(command("prvr-prep", *line, "--manifest-only")[0] for _ in range(2))
+        return (command("prvr-prep", *line)[0] - start) / total
+
+    return measure
 
 
 def reencode(video: Path, target: Path) -> None:
