@@ -50,6 +50,11 @@ def build_cache(
     if old and not (run or shards) and _cannot_encode(old):
         run = run_of(old) if adapter_now(old) and linked(old, "features") else None
         if not (run and Path(linked(old, "features") or "").exists()):
+            if split not in (None, old.data.split):
+                raise UserError(
+                    f"{path} holds the {old.data.split} split, and the run or the features that made it are gone. "
+                    f"For the {split} split, give --run and --features, and name another --cache."
+                )
             return old
     if run and not shards and (derived := _from_features(path, old, run, features, split, overwrite)):
         return derived

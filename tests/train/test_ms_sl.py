@@ -124,6 +124,10 @@ def test_it_learns_from_imported_features_and_works_in_every_analysis(scenes, ca
         nearly_best = WINDOWS[cosines > cosines.max() - 1e-3]
         assert span.tolist() in [[edges[first, 0], edges[stop - 1, 1]] for first, stop in nearly_best]
 
+    Path("val.h5").unlink()
+    assert result_of("prvr-eval retrieval", capsys)["R@1"] == result["R@1"]
+    assert "holds the val split" in command("prvr-eval retrieval --split train")
+
 
 def test_it_trains_on_our_own_caches_resumes_and_scores_another_split(shards, backbone, monkeypatch):
     caches = [build_cache(f"{split}.h5", shards=shards, backbone=backbone, split=split) for split in ("train", "val")]
