@@ -82,7 +82,7 @@ def export_peft(run: str | Path, out: str | Path, overwrite: bool = False) -> Pa
             overwrite,
         )
         card = _card(out, adapter, run, "peft", overwrite)  # peft writes into it
-        model.save_pretrained(out)
+        model.save_pretrained(out, save_embedding_layers=False)  # or it asks the hub about the backbone
         write_atomic(out / CARD, card)
     if others:
         say(f"peft holds the LoRA factors alone. This run's other parts are not in {out}: {', '.join(others)}.")

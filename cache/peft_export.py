@@ -33,9 +33,9 @@ def as_peft_model(adapter: Adapter, name: Path | str) -> Any:
         target_modules=[],
         target_parameters=list(factors),
         rank_pattern={weight: rank for weight, rank in ranks.items() if rank != spec.lora_rank},
-        base_model_name_or_path=spec.backbone,
     )
     model: Any = get_peft_model(clip, config)  # pyright: ignore[reportArgumentType]
+    config.base_model_name_or_path = spec.backbone  # only now, as peft clears it for a model that has no name
     layers = {
         name.replace(".base_layer", ""): layer for name, layer in clip.named_modules() if hasattr(layer, "lora_A")
     }

@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import open_clip
 import pytest
@@ -30,6 +33,9 @@ def test_our_lora_equals_pefts_own_forward_and_merge(shards, backbone, layers):
         torch.testing.assert_close(theirs, expected, atol=1e-4, rtol=1e-4)
 
 
-def test_what_peft_cannot_hold_is_named(run, capsys):
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_what_peft_cannot_hold_is_named(run, backbone, capsys):
     assert command("prvr-cache export --format peft --run", run) == 0
     assert "frame_embedding, global_attention, grouped" in capsys.readouterr().err
+    config = json.loads(Path("exports/tiny-peft/adapter_config.json").read_text())
+    assert config["base_model_name_or_path"] == backbone
