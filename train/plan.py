@@ -122,9 +122,11 @@ def make_plan(
     """Settings in order: the user's, their preset's, the method's, the dataset's, the suggested and the recipe's."""
     name, parts, presets = method.__name__ if method else rules.name, _parts(rules, method), rules.presets(frames)
     given: Json = {key: None if isinstance(value, str) and value in NONE else value for key, value in settings.items()}
-    if not isinstance(preset := given.pop("preset", None) or "paper", str) or preset not in presets:
+    if not isinstance(preset := (named := given.pop("preset", None)) or "paper", str) or preset not in presets:
         raise UserError(f"{name} has no preset '{preset}'. Choose from: {', '.join(presets)}.")
     defaults = benchmark.training.get(rules.name, {}) | (method.defaults if method else {})
+    if (datasets_preset := defaults.pop("preset", None)) and not named:
+        defaults = presets[datasets_preset] | defaults
     usual = _complete(parts, rules.defaults | defaults)
     if unknown := (given.keys() | (method.defaults.keys() if method else set())) - usual.keys():
         raise UserError(f"{name} has no setting '{min(unknown)}'. Choose from: preset, {', '.join(usual)}.")

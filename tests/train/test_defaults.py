@@ -6,9 +6,11 @@ from pathlib import Path
 import pytest
 from support import command
 
+from prvr.manifests.benchmarks import load_benchmark
 from prvr.model import load_adapter
 from prvr.train import train
 from prvr.train.loop import Trainer
+from prvr.train.plan import make_plan
 from prvr.train.recipes.ita import ITA
 
 
@@ -23,6 +25,12 @@ def test_a_small_collection_gets_the_small_settings_and_is_told(shards, backbone
     assert "prvr chose top_k = 1" in table and "epochs =" not in table
     paper = train(shards, "paper", backbone=backbone, epochs=1, preset="paper")
     assert settings(paper).items() >= {"top_k": 4, "relative_bias_start": 0, "batch_size": 48}.items()
+
+
+@pytest.mark.parametrize(("given", "top_k"), [({}, 1), ({"preset": "paper"}, 4)])
+def test_a_datasets_own_preset_gives_way_to_the_users(given, top_k):
+    plan = make_plan(ITA, None, "demo", load_benchmark("demo"), 4, given, {})
+    assert (plan.settings["top_k"], plan.settings["epochs"], plan.changes) == (top_k, 2, {})
 
 
 def test_a_run_that_began_with_the_papers_settings_continues_with_them(shards, backbone, monkeypatch):
