@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from ..common.console import progress, say
+from ..common.console import counted, progress, say
 from ..common.errors import Unreadable, UserError, listing
 from ..common.formats import digest
 from ..common.workers import Runner
@@ -193,4 +193,4 @@ def _announce(folder: Path, plans: list[ClipPlan], sampling: Sampling) -> None:
     if plans and (seconds := sampling.clip_seconds):
         sizes = f"about {decimal(round(plans[0].count * bytes_a_frame * 3600 / seconds))} of disk an hour"
     if plans:
-        say(f"Packing {len(plans):,} videos. They need {sizes}.")
+        say(f"Packing {counted(len(plans), 'video')} will take {sizes}.")
