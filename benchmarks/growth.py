@@ -75,7 +75,8 @@ def _on_features(backbone: str) -> Iterator[Line]:
     for split in ("train", "val"):
         build = f"prvr-cache build --shards shards/custom --split {split} --cache {split}.h5 {backbone}"
         yield "prvr-cache build, of a plain model", build
-    for name, recipe in {"a method of your own": METHOD, "MS-SL": "ms-sl", "captions": "captions"}.items():
+    recipes = {"a method of your own": METHOD, "MS-SL": "ms-sl", "captions": "captions --set width=128"}
+    for name, recipe in recipes.items():
         train = f"prvr-train --recipe {recipe} --cache train.h5 --val-cache val.h5 --epochs 1"
         yield f"prvr-train, an epoch of {name}", train
     yield "prvr-eval retrieval of MS-SL", "prvr-eval retrieval --run runs/custom-ms-sl --cache ms-sl.h5"

@@ -11,6 +11,7 @@ from ..cache.build import CacheOrPath
 from ..cache.contents import Cache
 from ..cache.events import annotations, event_frames, places_in
 from ..cache.provenance import describe_model
+from ..common.console import progress
 from ..common.errors import UserError
 from ..common.files import write_result
 from ..common.formats import Json
@@ -56,12 +57,14 @@ class EventFeatures:
     def predict(self, head: SituationHead) -> list[Prediction]:
         head.eval()
         predictions = {}
-        for start in range(0, len(self.tokens), CLIPS_A_BATCH):
-            events, verbs, vectors = self.run(head, np.arange(len(self.tokens))[start : start + CLIPS_A_BATCH])
-            captions = iter(head.caption(vectors))
-            for event, best in zip(events, verbs.topk(min(5, verbs.shape[1])).indices.tolist()):
-                roles = {role.role: next(captions) for role in self.told[event][0].roles}
-                predictions[event] = Prediction([head.vocabulary.verbs[verb] for verb in best], roles)
+        with progress("Captioning", count := len(self.tokens)) as advance:
+            for clips in np.split(np.arange(count), range(CLIPS_A_BATCH, count, CLIPS_A_BATCH)):
+                events, verbs, vectors = self.run(head, clips)
+                captions = iter(head.caption(vectors))
+                for event, best in zip(events, verbs.topk(min(5, verbs.shape[1])).indices.tolist()):
+                    roles = {role.role: next(captions) for role in self.told[event][0].roles}
+                    predictions[event] = Prediction([head.vocabulary.verbs[verb] for verb in best], roles)
+                advance(len(clips))
         return [predictions[event] for event in range(len(self.told))]
 
     def score(self, predictions: list[Prediction]) -> Json:

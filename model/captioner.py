@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .device import places_of
+from .word_by_word import WordByWord
 
 END, UNKNOWN = 0, 1  # word ids; END also starts a caption
 IGNORED = -100  # cross_entropy's mark for padding
@@ -41,16 +42,21 @@ class Captioner(nn.Module):
 
     def caption(self, subject: Tensor) -> list[str]:
         """Greedily. Only the captions that have not ended are worked on."""
-        words = torch.full((len(subject), self.most_words + 1), END, device=subject.device)
+        words = torch.full((len(subject), self.most_words + 2), END, device=subject.device)
         going = torch.arange(len(subject), device=subject.device)
+        steps = [WordByWord(layer, subject, self.most_words) for layer in self.caption_decoder]
         for place in range(self.most_words):
             if not len(going):
                 break
-            logits = self.to_word(self._decoded(subject[going], words[going, :place])[:, -1])
+            x = self.words[words[going, place]] + self.word_places[place]
+            for step in steps:
+                x = step(x, going, place)
+            logits = self.to_word(x)
             logits[:, UNKNOWN] = -torch.inf
-            words[going, place] = logits.argmax(1)
-            going = going[words[going, place] != END]
-        return [" ".join(self.known_words[word - 2] for word in row[: row.index(END)]) for row in words.tolist()]
+            words[going, place + 1] = logits.argmax(1)
+            going = going[words[going, place + 1] != END]
+        rows = words[:, 1:].tolist()
+        return [" ".join(self.known_words[word - 2] for word in row[: row.index(END)]) for row in rows]
 
     def _decoded(self, subject: Tensor, words: Tensor) -> Tensor:
         """The captions so far [N,L] -> a vector for each next word [N,L+1,width]."""

@@ -4,10 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from support import SHARED, command, lacking, result_of, write_jsonl, write_video
 
 from prvr.cache import build_cache
 from prvr.eval import predictions
+from prvr.model.captioner import END, UNKNOWN, Captioner
 from prvr.prep import prepare
 
 COLOURS = {"red": (220, 30, 30), "green": (30, 180, 60), "blue": (40, 60, 220), "yellow": (230, 220, 40)}
@@ -77,6 +79,22 @@ def test_the_head_finds_and_describes_scenes_that_it_has_not_seen(backbone, caps
     shuffled = predictions("shuffled.json", shards, meteor=False)["CIDEr"]
     assert min(result["by_iou"][name]["0.5"] for name in ("Recall", "Precision")) > 80
     assert result["CIDEr"] > 3 * shuffled and len({len(each) for each in submission["results"].values()}) > 3
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+@torch.no_grad()
+def test_a_caption_is_what_the_whole_decoder_would_say_next_at_each_word(depth):
+    torch.manual_seed(0)
+    model, subjects = Captioner(list("abcdef"), 7, 32, depth, 0.1).eval(), 3 * torch.randn(40, 2, 32)
+    for parameter in model.parameters():
+        parameter += 0.1 * torch.randn_like(parameter)
+    model.to_word[1].bias[END] += 0.5
+    captions = [[model.word_ids[word] for word in text.split()] for text in model.caption(subjects)]
+    assert len(set(map(len, captions))) > 2 and model.caption(subjects[:0]) == []
+    for subject, words in zip(subjects, captions):
+        logits = model.to_word(model._decoded(subject[None], torch.tensor([words], dtype=torch.long)))[0]
+        logits[:, UNKNOWN] = -torch.inf
+        assert logits.argmax(1).tolist()[:7] == [*words, END][:7]
 
 
 def test_what_a_head_cannot_do_is_refused(shards, backbone, run):
