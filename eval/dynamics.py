@@ -2,17 +2,25 @@
 
 import numpy as np
 
+from ..cache.contents import Cache
 from ..common.errors import UserError
 from .gallery import Gallery, Scored, as_gallery
 from .tables import Result, transitions_table
 
 
+def has_transitions(cache: Cache) -> bool:
+    """Whether there are enough to compare: in two clips, and at two positions."""
+    real = cache.clips.real()[:, 1:]
+    return min(real.any(1).sum(), real.any(0).sum()) >= 2
+
+
 def transition_curves(gallery: Gallery) -> np.ndarray:
-    """[C,T-1] cosines, and NaN for padding."""
-    if min(gallery.cache.clips.times.shape[0], gallery.cache.clips.times.shape[1] - 1) < 2:
+    """[C,T-1] cosines, where T frames are the most that a clip has, and NaN for padding."""
+    if not has_transitions(gallery.cache):
         raise UserError(f"{gallery.cache.path} is too small: transitions take two clips of three frames or more.")
+    real = gallery.cache.clips.real()[:, 1:]
     pairs = ((block.stored.frames[:, 1:] * block.stored.frames[:, :-1]).sum(-1) for block in gallery.blocks())
-    return np.where(gallery.cache.clips.real()[:, 1:], np.concatenate([each.cpu().numpy() for each in pairs]), np.nan)
+    return np.where(real, np.concatenate([each.cpu().numpy() for each in pairs]), np.nan)[:, : real.any(0).sum()]
 
 
 def position_share(curves: np.ndarray) -> float:

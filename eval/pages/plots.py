@@ -59,7 +59,8 @@ def transitions_figure(cache: Cache, curves: np.ndarray, videos: list[str] | Non
     heat.xaxis.set_major_locator(MaxNLocator(integer=True))
     for number, video in enumerate(shown):
         axes, clips = plain_axes(figure.add_subplot(grid[number, 1])), np.flatnonzero(cache.clips.video == video)
-        between = (cache.clips.times[clips, 1:] + cache.clips.times[clips, :-1]) / 2
+        times = cache.clips.times[clips, : curves.shape[1] + 1]
+        between = (times[:, 1:] + times[:, :-1]) / 2
         axes.plot(between.ravel(), curves[clips].ravel(), "o-", color=LINE, markersize=3)
         windows = cache.queries.windows[cache.queries.video == video].reshape(-1, 2)
         for start, end in np.unique(windows[~np.isnan(windows[:, 0])], axis=0):

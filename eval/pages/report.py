@@ -19,7 +19,7 @@ from ...common.formats import Json
 from ...dataset.folder import Split
 from .. import tables
 from ..bootstrap import interval, resampled_means
-from ..dynamics import transition_curves, transitions
+from ..dynamics import has_transitions, transition_curves, transitions
 from ..export import top_videos
 from ..frames import grounding, purity
 from ..gallery import Gallery, Scored, as_gallery
@@ -43,7 +43,7 @@ def report(source: Scored, out: str | Path = "report.html", baseline: CacheOrPat
     plain = _baseline(gallery, baseline)
     galleries = {"This model": gallery} | ({"Baseline" if baseline else "Plain model": plain} if plain else {})
     figures = [(plots.purity_figure(purity(gallery)), "A model that finds a video by one lucky frame falls fast.")]
-    if len(cache.clips.times) >= 2 and cache.clips.times.shape[1] >= 3:
+    if has_transitions(cache):
         note = transitions(gallery).tables[0].notes[0]
         figures.append((plots.transitions_figure(cache, transition_curves(gallery)), note))
     order = np.lexsort((np.random.default_rng(0).random(len(gallery.ranks)), gallery.ranks))

@@ -119,7 +119,9 @@ def test_text_and_video_of_two_models_are_not_compared_until_a_method_maps_them(
     lengths = [4, 7, 3, 5, 6, 4]
     shards, root = manifest(lengths, ["train"] * 3 + ["val"] * 3), write_ms_sl(*features(lengths, 6, text_width))
     assert command(f"prvr-cache import --features {root} --shards {shards}") == 0
-    assert "not of one model" in command("prvr-eval retrieval") and transitions("feats.h5")["clips"] == 3
+    assert "not of one model" in command("prvr-eval retrieval")
+    steps = transitions("feats.h5")
+    assert (steps["clips"], len(steps["mean"])) == (3, 5) and 0 < steps["position_share"] < 100
     assert "no model" in command("prvr-search query dog --cache feats.h5")
     import_features(root, shards, "train.h5", split="train")
     run = train(cache="train.h5", val_cache="feats.h5", recipe=Projected, epochs=1)
