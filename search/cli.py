@@ -113,6 +113,7 @@ def query(
 def info(_: None, cache: CachePath = LIBRARY, as_json: AsJson = False) -> None:
     """Say what a library holds, and what is away or unreadable."""
     from ..video.timeline import describe_damage
+    from .folders import describe_exclusion
     from .upkeep import library_info
 
     facts = library_info(cache)
@@ -128,7 +129,7 @@ def info(_: None, cache: CachePath = LIBRARY, as_json: AsJson = False) -> None:
     show_table(["Folder", "Videos", "Hours"], [[each["root"], each["videos"], each["hours"]] for each in roots])
     for title, lines in {
         "Not mounted, but still searched": [each["root"] for each in roots if not each["mounted"]],
-        "Excluded": [f"{pattern}, in {each['root']}" for each in roots for pattern in each["excluded"]],
+        "Excluded": [describe_exclusion(each["root"], pattern) for each in roots for pattern in each["excluded"]],
         "Away or excluded, and hidden from results": facts["away"],
         "Unreadable": [f"{name}: {cause}" for name, cause in facts["unreadable"].items()],
         "Damaged in places": [f"{name}: {describe_damage(spans)}" for name, spans in facts["damaged"].items()],

@@ -32,6 +32,10 @@ class Exclusions:
         return bool(matching)
 
 
+def describe_exclusion(root: str, pattern: str) -> str:
+    return str(Path(root, pattern.lstrip("/"))) if "/" in pattern else f"{pattern}, anywhere under {root}"
+
+
 def _tidy(pattern: str) -> str:
     return pattern.strip().rstrip("/")
 
@@ -63,7 +67,7 @@ def find_videos(roots: Sequence[Path], exclusions: Exclusions, known_roots: Coll
             raise UserError(f"There are no videos under {root}, so nothing was changed. Check the path, or {way}.")
         say(f"{root} has no videos now, and may be unmounted. The library keeps those that it had.")
     if +skipped:
-        say(f"Passed over: {', '.join(f'{count:,} {kind}' for kind, count in (+skipped).items())}.")
+        say(f"Passed over: {'; '.join(f'{kind} ({count:,})' for kind, count in (+skipped).items())}.")
     for pattern in sorted(exclusions.unused):
         say(f"--exclude '{pattern}' matches nothing so far.")
     return videos

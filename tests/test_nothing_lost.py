@@ -99,7 +99,9 @@ def test_bins_and_previews_are_no_videos_and_rare_extensions_are(backbone, capsy
     Path("nas/holiday.docx").write_text("notes"), Path("nas/holiday.srt").write_text("words")
     assert command(f"prvr-search index nas --backbone {backbone}") == 0
     assert set(open_cache("library.h5").videos.path) == {*videos, "loop.gif"}
-    assert "Passed over: 3 hidden folders, recycle bins or previews, 2 files that are not" in capsys.readouterr().err
+    assert (
+        "over: hidden folders, recycle bins or previews (3); files that are not videos (2)" in capsys.readouterr().err
+    )
     write_csv(Path("val.csv"), [(Path(name).stem, "x") for name in [*videos, "loop"]], ["video", "text"])
     assert command("prvr-prep custom --videos nas --annotations val.csv --frames 1") == 0
 

@@ -143,6 +143,10 @@ def test_what_is_excluded_stays_out_until_the_patterns_change(backbone, pattern,
     assert command("prvr-search index v --exclude nothing --exclude", pattern.format(cwd=Path.cwd())) == 0
     said = capsys.readouterr().err
     assert said.count("matches nothing") == 1 and "'nothing' matches nothing" in said
+    assert command("prvr-search info") == 0
+    listed = capsys.readouterr().out.split("Excluded (2):")[1].split("Away")[0]
+    assert f"nothing, anywhere under {Path.cwd()}/v" in listed
+    assert (f"{Path.cwd()}/v/trip/Private" in listed) == ("/" in pattern)
     for folder in ("v", "v/trip", "."):
         index_folder(folder)
         assert names() == ["v/a.mp4", "v/trip/b.mp4"]
