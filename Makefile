@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 # On Linux, PyPI's torch brings 5 GB of CUDA libraries. The demos leave them out where there is no NVIDIA driver.
 TORCH_INDEX ?= $(if $(shell [ `uname` = Linux ] && ! hash nvidia-smi 2>/dev/null && echo yes),https://download.pytorch.org/whl/cpu)
+# Where pip is set to use further indexes, it can take the two from different builds, and torchvision then does not import.
+CPU_TORCH = $(BIN)/pip install --retries 1 --index-url $(TORCH_INDEX) torch torchvision && $(BIN)/python -c "import torchvision" 2>/dev/null
 
 .PHONY: install demo demo-srl test lint bench gpu-check
 
@@ -14,7 +16,7 @@ install: .venv/.installed
 
 .venv/.light: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(if $(TORCH_INDEX),$(BIN)/pip install --retries 1 --index-url $(TORCH_INDEX) torch torchvision || echo "Taking torch from PyPI.")
+	$(if $(TORCH_INDEX),$(CPU_TORCH) || { $(BIN)/pip uninstall -qqy torch torchvision; echo "Taking torch from PyPI."; })
 	$(BIN)/pip install --editable ".[search]"
 	touch $@
 
