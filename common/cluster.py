@@ -22,7 +22,7 @@ RETRIES = 3
 @contextmanager
 def connected(address: str) -> Iterator[Any]:
     """`auto` finds a running cluster, and `local` starts one for this command."""
-    if address == "local":  # Ray has no login, so a cluster for one command stays on loopback
+    if address == "local":  # a cluster for one command stays on loopback
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     ray = need("ray", "ray")
     if ray.is_initialized():
