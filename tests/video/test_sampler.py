@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import av
@@ -35,6 +36,13 @@ KINDS = {
 }
 
 
+def write_kind(name):
+    """On a thread of its own: for root, SVT-AV1 leaves its thread at real-time priority, which starves other work."""
+    codec, options = KINDS[name]
+    with ThreadPoolExecutor(1) as apart:
+        return apart.submit(write_video, Path(name), frames=75, rate=25, codec=codec, options=options).result()
+
+
 def sample(media, count, frame_rate=None):
     return sample_clips(media, ClipPlan(count), frame_rate)
 
@@ -48,8 +56,7 @@ def full_decode(path):
 
 @pytest.mark.parametrize("name", KINDS)
 def test_frames_and_times_are_those_of_a_full_decode(name):
-    codec, options = KINDS[name]
-    path = write_video(Path(name), frames=75, rate=25, codec=codec, options=options)
+    path = write_kind(name)
     every = full_decode(path)
     for count in (1, 2, 4, 7, 13, 32, 96):
         (clip,) = sample(path, count)
@@ -63,7 +70,7 @@ def test_frames_and_times_are_those_of_a_full_decode(name):
 def test_ordinary_files_are_not_decoded_in_full(monkeypatch):
     monkeypatch.setattr(decode, "decode_straight", None)
     for name in ("h264.mp4", "h264.mkv", "h264.ts", "hevc-closed.mp4", "hevc-open.mp4", "vp9.webm", "av1.mp4"):
-        path = write_video(Path(name), frames=75, rate=25, codec=KINDS[name][0], options=KINDS[name][1])
+        path = write_kind(name)
         assert [len(sample(path, count)[0].pictures) for count in (2, 4, 75)] == [2, 4, 75]
 
 
