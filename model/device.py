@@ -56,6 +56,11 @@ def places_of(mask: torch.Tensor, device: torch.device) -> tuple[torch.Tensor, .
     return tuple(mask.nonzero().T.contiguous().to(device, non_blocking=True))
 
 
+def has_avx512(instructions: Literal["bf16", "vnni"]) -> bool:
+    in_use = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return in_use and bool(torch.cpu.get_capabilities().get(f"avx512_{instructions}"))
+
+
 def has_float64(device: torch.device) -> bool:
     return device.type != "mps"
 

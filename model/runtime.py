@@ -14,7 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 from ..common.errors import UserError
-from .device import has_float64, on_each_core, pick_device
+from .device import has_avx512, has_float64, on_each_core, pick_device
 from .encoders.fast import Head, PatchTower
 from .encoders.stock import StockTower
 from .encoders.towers import ImageTower
@@ -165,8 +165,7 @@ def pick_runtime(device: str | None = None, precision: str | None = None) -> Run
         raise UserError(f"There is no precision '{precision}'. Choose from: {', '.join(PRECISIONS)}.")
 
     if chosen.type == "cpu":
-        native = torch.cpu.get_capabilities().get("avx512_bf16") and torch.backends.cpu.get_cpu_capability() == "AVX512"
-        fastest = "bf16" if native else "fp32"
+        fastest = "bf16" if has_avx512("bf16") else "fp32"
         return Runtime(chosen, precision or fastest, min(CPU_ACTIVATION_BYTES, psutil.virtual_memory().available / 2))
     if chosen.type == "mps":
         return Runtime(chosen, precision or "fp32", GPU_ACTIVATION_SHARE * torch.mps.recommended_max_memory())

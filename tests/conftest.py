@@ -20,6 +20,11 @@ def pytest_xdist_setupnodes(specs):
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, usable_cores() // len(specs))))
 
 
+def pytest_collection_modifyitems(items):
+    """Tests that need more than the usual time go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: not item.get_closest_marker("timeout"))
+
+
 @pytest.fixture(autouse=True)
 def _environment(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

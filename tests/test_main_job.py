@@ -74,6 +74,7 @@ def test_real_charades_videos_reach_a_grounding_table(capsys):
 
 @pytest.mark.slow
 @pytest.mark.weights
+@pytest.mark.timeout(1800)
 def test_the_demo_gains_what_the_readme_says(capsys):
     assert command("prvr-prep demo") == command("prvr-train --shards shards/demo") == 0
     trained = result_of("prvr-eval retrieval", capsys)["R@1"]

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..device import on_each_core
+from ..device import has_avx512, on_each_core
 from .block import Norm
 from .lora import merged
 
@@ -26,12 +26,20 @@ def has_int8() -> bool:
     return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
+def _weight_steps(weight: Tensor) -> Tensor:
+    """Of each output. Without VNNI, oneDNN adds two neighbouring products in 16 bits, so their sum must fit as well."""
+    largest = torch.maximum(weight.amax(1), -weight.amin(1))
+    if not has_avx512("vnni"):
+        largest = torch.maximum(largest, (weight[:, ::2] + weight[:, 1::2]).abs_().amax(1))
+    return largest.clamp(min=TINY) / (MIDDLE - 1)
+
+
 class Int8Linear(nn.Module):
     """Its whole input has one scale, which lets oneDNN apply the bias and the activation in the same pass."""
 
     def __init__(self, weight: Tensor, bias: Tensor, activation: str = "none") -> None:
         super().__init__()
-        self.steps = torch.maximum(weight.amax(1), -weight.amin(1)).clamp(min=TINY) / (MIDDLE - 1)
+        self.steps = _weight_steps(weight)
         self.packed = torch.ops.onednn.qlinear_prepack((weight / self.steps[:, None]).round_().to(torch.int8), None)
         self.bias, self.zeros, self.activation = bias, torch.zeros(len(weight), dtype=torch.long), activation
 

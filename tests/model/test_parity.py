@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from prvr.model import Adapter, ModelSpec, VideoCLIP, affinity_scores, pick_runtime, retrieval_losses
 from prvr.model.authors import rename_tensors
+from prvr.model.device import has_avx512
 from prvr.model.runtime import compile_tower
 
 pytestmark = [pytest.mark.shared, pytest.mark.weights]
@@ -21,7 +22,9 @@ TOLERANCES = {"fp32": (1e-4, 1e-4, 1e-3), "bf16": (1.5e-2, 5e-2, 0.15), "fp16": 
     ("device", "precision", "compiled"),
     [
         ("cpu", "fp32", False),
-        ("cpu", "bf16", False),
+        pytest.param(
+            "cpu", "bf16", False, marks=pytest.mark.skipif(not has_avx512("bf16"), reason="the CPU lacks bf16")
+        ),
         pytest.param("cuda", "bf16", False, marks=pytest.mark.gpu),
         pytest.param("cuda", "bf16", True, marks=pytest.mark.gpu),
         pytest.param("cuda", "fp16", True, marks=pytest.mark.gpu),

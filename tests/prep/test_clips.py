@@ -49,8 +49,8 @@ def test_frames_never_outlive_their_events_times():
 
 
 def test_long_recordings_are_cut_into_windows_that_get_their_queries():
-    for name in "ab":
-        write_video(Path(f"videos/{name}.mp4"), frames=120, rate=2)
+    for seed, name in enumerate("ab"):
+        write_video(Path(f"videos/{name}.mp4"), frames=120, rate=2, seed=seed)
     moments = [(2, 4), (18.5, 21), (19.9, 24), (50, 52), ("", "")]
     rows = [("a", f"q{n}", *moment, "train") for n, moment in enumerate(moments)] + [("b", "x", 1, 3, "val")]
     options = {"videos": "videos", "annotations": write_csv(Path("a.csv"), rows), "frames": 4}

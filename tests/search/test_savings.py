@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from prvr.cache import open_cache
 from prvr.model import load_adapter, pick_runtime
-from prvr.model.encoders.int8 import has_int8
+from prvr.model.encoders.int8 import Int8Linear, has_int8
 from prvr.model.identity import plain_adapter
 from prvr.search import index_folder, open_library
 from prvr.search.changes import Changes
@@ -53,12 +53,16 @@ def test_int8_agrees_with_real_weights_on_real_pictures(downloaded, name):
 
 
 @needs_int8
+def test_the_largest_products_add_up_whole():
+    layer, x = Int8Linear(torch.ones(16, 64), torch.zeros(16)), torch.ones(4, 64)
+    np.testing.assert_allclose(layer(x), 64, rtol=0.01)
+
+
+@needs_int8
 @pytest.mark.slow
-@pytest.mark.shared
-@pytest.mark.weights
-def test_int8_agrees_without_vnni_too():
-    """There oneDNN adds pairs of products in 16 bits, which could overflow."""
-    test = f"{__file__}::test_int8_agrees_with_real_weights_on_real_pictures[ViT-B-32]"
+def test_they_do_without_vnni_too():
+    """There oneDNN adds pairs of products in 16 bits."""
+    test = f"{__file__}::test_the_largest_products_add_up_whole"
     avx2 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
     assert b"1 passed" in subprocess.check_output([sys.executable, "-m", "pytest", test], env=os.environ | avx2)
 

@@ -204,6 +204,7 @@ def test_velociti_is_scored_per_test_and_never_trained_on(raw, backbone, event_s
 
 @pytest.mark.shared
 @pytest.mark.weights
+@pytest.mark.timeout(1800)
 def test_plain_clip_on_real_msrvtt_clips(capsys):
     files = ["--annotations", SHARED / "videos/msrvtt_480.csv", "--videos", SHARED / "videos/msrvtt"]
     assert command("prvr-prep msrvtt", *files) == command("prvr-eval retrieval --shards shards/msrvtt --json") == 0
