@@ -95,7 +95,7 @@ class Words:
             differing = np.zeros(len(self.numbers), np.uint16)
             for signs, own in zip(self.signs, signs_of(vector[None])[0]):
                 differing += np.bitwise_count(signs ^ own)
-            distances = differing[places]
+            distances = differing[places].astype(np.int32)  # without AVX-512, 16 bits partition nine times as slowly
             near = places[distances <= np.partition(distances, wanted)[wanted]]
             places = near[np.argsort(differing[near], kind="stable")[:wanted]]
             # The query's own numbers against those bits tell more, and each line that is left costs a read of the disk.
