@@ -1,9 +1,11 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := $(CURDIR)/.venv/bin
 # On Linux, PyPI's torch brings 5 GB of CUDA libraries. The demos leave them out where there is no NVIDIA driver.
 TORCH_INDEX ?= $(if $(shell [ `uname` = Linux ] && ! hash nvidia-smi 2>/dev/null && echo yes),https://download.pytorch.org/whl/cpu)
 # Where pip is set to use further indexes, it can take the two from different builds, and torchvision then does not import.
 CPU_TORCH = $(BIN)/pip install --retries 1 --index-url $(TORCH_INDEX) torch torchvision && $(BIN)/python -c "import torchvision" 2>/dev/null
+# OpenTimelineIO is compiled, as it has no wheel for this Python. These make it find the right Python, and skip optimising.
+TIMELINE_BUILD = -DPYBIND11_FINDPYTHON=ON -DCMAKE_CXX_FLAGS_RELEASE=-DNDEBUG -DCMAKE_INTERPROCEDURAL_OPTIMIZATION=OFF
 
 .PHONY: install demo demo-srl test lint bench gpu-check
 
@@ -11,7 +13,7 @@ install: .venv/.installed
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable ".[dev]"
+	CMAKE_ARGS="$(TIMELINE_BUILD)" $(BIN)/pip install --editable ".[dev]"
 	touch .venv/.light $@
 
 .venv/.light: pyproject.toml

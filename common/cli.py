@@ -4,6 +4,7 @@ import atexit
 import gc
 import inspect
 import io
+import os
 import re
 import sys
 from collections import ChainMap
@@ -52,7 +53,7 @@ def taking(*providers: Callable[..., Any]) -> Callable[[Callable[..., Any]], Cal
 
 def run(app: typer.Typer) -> None:
     gc.set_threshold(20_000)  # importing torch and open_clip makes a million objects, none of them garbage
-    atexit.register(gc.freeze)  # nor need they be searched once more on the way out
+    atexit.register(_leave_quickly)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a pipe may not be set up for every letter
     try:
@@ -69,3 +70,9 @@ def run(app: typer.Typer) -> None:
             f"error: {memory} ran out. Stop what else uses it, or choose a smaller --batch-size or --backbone, or "
             "another --device. Finished work is kept."
         )
+
+
+def _leave_quickly() -> None:
+    """Freeing torch's objects takes two seconds. Triton would then list its own as leaks, so stderr is shut."""
+    gc.freeze()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)

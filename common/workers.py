@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections import deque
@@ -18,6 +19,8 @@ from .errors import Unreadable
 
 PATIENCE_SECONDS = 600.0
 PATIENCE_SECONDS_A_MEGABYTE = 2.0
+# A worker that is not forked first imports the user's script again, and with it torch.
+PROCESSES: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
 
 
 class HasMedia(Protocol):
@@ -104,8 +107,8 @@ class Worker:
         self.pipe.close()
 
     def _start(self) -> None:
-        self.pipe, theirs = multiprocessing.Pipe()
-        self.process = multiprocessing.Process(target=_serve, args=(self.work, theirs), daemon=True)
+        self.pipe, theirs = PROCESSES.Pipe()
+        self.process = PROCESSES.Process(target=_serve, args=(self.work, theirs), daemon=True)
         self.process.start()
         theirs.close()
 

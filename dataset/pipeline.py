@@ -19,7 +19,6 @@ def web_dataset(shards: str | Path, split: str = "train", **options: Any) -> Any
     The `options` are those of `webdataset.WebDataset`, and the result takes its `.shuffle`, `.map` and `.batched`.
     """
     data = Dataset(shards).split(split)
-    gopen_schemes.setdefault("s3", _open_remote)
     by_video = defaultdict(list)
     for query in data.queries.drop(columns=["video", "split"]).to_dict("records"):
         by_video[query["video_id"]].append(query | {"windows": [pair.tolist() for pair in query["windows"]]})
@@ -42,3 +41,6 @@ def _joined(queries: dict[Any, Any], sample: Json) -> Json:
 
 def _open_remote(url: str, mode: str = "rb", *ignored: object, **also: object) -> IO[bytes]:
     return need("fsspec", "remote").open(url, mode).open()
+
+
+gopen_schemes.setdefault("s3", _open_remote)  # on import, as a DataLoader's worker is only handed the pipeline

@@ -69,6 +69,7 @@ def _describe(value: Any, seen: list[Any]) -> Any:
         return _describe([[each.name, getattr(value, each.name, None)] for each in dataclasses.fields(value)], seen)
     if isinstance(value, type):
         own = {name: each for name, each in vars(value).items() if not name.startswith("_") or inspect.isfunction(each)}
+        own.pop("__annotate_func__", None)  # Python's own, and it reaches the class's line number
         return _describe([value.__bases__, own], seen)
     if hasattr(value, "__dict__") and (
         _is_the_users(type(value)) or isinstance(value, torch.nn.Module) or callable(value)

@@ -36,7 +36,7 @@ def as_csv(moments: list[Chosen]) -> bytes:
 
 def as_timeline(moments: list[Chosen], library: Library) -> bytes:
     """OpenTimelineIO: the moments end to end, on a track of pictures and one of sound."""
-    otio = need("opentimelineio", "search")
+    otio = need("opentimelineio", "timeline")
     schema, kinds = otio.schema, otio.schema.TrackKind
     pictures, sound = schema.Track("Pictures", kind=kinds.Video), schema.Track("Sound", kind=kinds.Audio)
     for moment in moments:

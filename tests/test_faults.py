@@ -39,14 +39,13 @@ def start(line, file_size=resource.RLIM_INFINITY):
 
 
 CHILD = """
-import importlib, multiprocessing, os, resource, sys
+import importlib, os, resource, sys
 from prvr.cache import encode
 from prvr.prep import pack
 from prvr.search import writer
 from prvr.train import loop
 
 os.chdir(folder)
-multiprocessing.set_start_method("fork", force=True)
 pack.FRAMES_A_SHARD, encode.FRAMES_A_BATCH, loop.SAVE_EVERY_SECONDS, writer.PUBLISH_EVERY_SECONDS = 24, 4, 0, 0
 sys.stdout = sys.stderr = open("said.txt", "w", buffering=1)
 resource.setrlimit(resource.RLIMIT_FSIZE, (file_size, file_size))
@@ -161,9 +160,25 @@ def test_ctrl_c_stops_at_once_and_leaves_no_workers():
 
 def test_workers_start_under_spawn(raw, shards):
     options = {name: value if name == "frames" else str(value) for name, value in raw.items()}
-    code = f"import multiprocessing as m, prvr; m.set_start_method('spawn'); prvr.prep.prepare('custom', **{options})"
+    code = (
+        "import multiprocessing as m, prvr.common.workers as w; w.PROCESSES = m.get_context('spawn');"
+        f"import prvr; prvr.prep.prepare('custom', **{options})"
+    )
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
     assert contents("shards/custom") == contents(shards)
+
+
+def test_a_script_needs_no_main_guard_on_linux(raw, shards):
+    options = {name: value if name == "frames" else str(value) for name, value in raw.items()}
+    Path("script.py").write_text(f"from prvr.prep import prepare\nprepare('custom', **{options})")
+    subprocess.run([sys.executable, "script.py"], check=True, capture_output=True)
+    assert contents("shards/custom") == contents(shards)
+
+
+def test_nothing_is_printed_after_a_commands_last_word(run):
+    line = [BIN / "prvr-cache", "build", "--run", run]
+    last = subprocess.run(line, check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+    assert "feats.h5" in last.splitlines()[-1]
 
 
 def test_reading_a_cache_writes_nothing_beside_it(run):

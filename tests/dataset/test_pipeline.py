@@ -6,7 +6,8 @@ from prvr.dataset import Dataset, stream, web_dataset
 
 def test_a_split_is_a_stock_pipeline_with_its_captions(shards):
     split = Dataset(shards).split("val")
-    loader = torch.utils.data.DataLoader(web_dataset(shards, "val").shuffle(3), batch_size=None, collate_fn=dict)
+    pipeline = web_dataset(shards, "val").shuffle(3)
+    loader = torch.utils.data.DataLoader(pipeline, batch_size=None, num_workers=1, collate_fn=dict)
     samples = {sample["video_id"]: sample for sample in loader}
     batch = next(stream(split, [np.arange(5)]))
     assert sorted(samples) == list(split.clips.video_id)

@@ -160,6 +160,8 @@ def test_changed_code_continues_no_run_and_is_said_of_results(shards, backbone):
     line = f"prvr-train --shards {shards} --backbone {backbone} --epochs 1 --recipe my.py:Edited"
     Path("my.py").write_text(EXAMPLE.read_text().replace("Neighbours", "Edited"))
     assert command(line) == 0
+    Path("my.py").write_text("# A remark changes no code.\n" + Path("my.py").read_text())
+    assert command(line) == 0
     Path("my.py").write_text(Path("my.py").read_text().replace("frames + self", "frames - self"))
     assert "code: " in command(line)
     assert "the code of Edited has changed" in in_new_process("prvr-eval retrieval --recipe my.py:Edited").stdout
