@@ -23,7 +23,7 @@ app = new_app("Encode a split once, into one HDF5 file.")
 
 @app.command()
 @taking(named_cache)
-def build(cache: "Cache") -> None:
+def build(cache: Cache) -> None:
     """Encode a split's frames and queries with a run's model, or with plain CLIP."""
     if cache.path and cache.path.stat().st_mtime < STARTED:
         say(f"Nothing left to do: {cache.path} is there.")
@@ -32,7 +32,7 @@ def build(cache: "Cache") -> None:
 
 @app.command()
 @taking(named_cache)
-def info(cache: "Cache", as_json: AsJson = False) -> None:
+def info(cache: Cache, as_json: AsJson = False) -> None:
     """Say what a cache holds, and what it was made from."""
     _show_info(cache, as_json)
 
@@ -108,7 +108,7 @@ def fetch(backbone: Backbone = None) -> None:
     say(f"{name} is in Hugging Face's cache, which $HF_HOME names.")
 
 
-def _show_info(cache: "Cache", as_json: bool) -> None:
+def _show_info(cache: Cache, as_json: bool) -> None:
     from .info import cache_info
 
     facts = cache_info(cache)

@@ -34,11 +34,11 @@ class Clips:
     crc32: Any = None  # [C] of the packed samples, so that a rebuild encodes only those that are new
 
     @staticmethod
-    def none() -> "Clips":
+    def none() -> Clips:
         return Clips(*np.empty((5, 0)))
 
     @staticmethod
-    def joined(parts: list["Clips"]) -> "Clips":
+    def joined(parts: list[Clips]) -> Clips:
         return Clips(**{name: np.concatenate([part.arrays()[name] for part in parts]) for name in parts[0].arrays()})
 
     def arrays(self) -> dict[str, Any]:
@@ -75,7 +75,7 @@ class Clips:
         )
         return np.multiply(frames, self.norms[rows][self.real(rows)][:, None], dtype=np.float32)
 
-    def rows(self, rows: slice | np.ndarray) -> "Clips":
+    def rows(self, rows: slice | np.ndarray) -> Clips:
         return Clips(**{name: array[rows] for name, array in self.arrays().items()})
 
 
@@ -87,7 +87,7 @@ class Queries:
     false_embeddings: Any = None  # [Q,D] of the table's false_text, if it has that
 
     @staticmethod
-    def none() -> "Queries":
+    def none() -> Queries:
         return Queries(pd.DataFrame(columns=["id", "text", "video"]), np.empty((0, 1, 2)), np.empty((0, 0)))
 
     @cached_property

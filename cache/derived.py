@@ -70,7 +70,7 @@ def _with_tokens_through(method: WholeVideoMethod, cache: Cache) -> Cache:
 def _summaries(method: WholeVideoMethod, cache: Cache) -> Iterator[Clips]:
     clips, device = cache.clips, _device(method)
     for start in range(0, len(cache.videos), VIDEOS_A_BATCH):
-        videos = np.arange(len(cache.videos))[start : start + VIDEOS_A_BATCH]
+        videos = range(len(cache.videos))[start : start + VIDEOS_A_BATCH]
         with torch.no_grad():
             parts, ranges, detail = method.embed_videos(
                 [torch.from_numpy(clips.features(v)).to(device) for v in videos]
@@ -79,10 +79,9 @@ def _summaries(method: WholeVideoMethod, cache: Cache) -> Iterator[Clips]:
         spans = np.array([_frame_edges(clips, own)[each] for own, each in zip(rows, ranges)])
         arrays = norms.cpu().numpy(), (parts / norms[..., None]).half().cpu().numpy()
         whole = np.array(list(map(clips.span, rows)))
-        times = spans.mean(2) + 1e-6 * np.arange(
-            spans.shape[1]
-        )  # equal times would mean a picture that stays on screen
-        yield Clips(videos, whole, times, *arrays, detail=detail.half().cpu().numpy(), frame_spans=spans)
+        # Equal times would mean a picture that stays on screen.
+        times = spans.mean(2) + 1e-6 * np.arange(spans.shape[1])
+        yield Clips(np.array(videos), whole, times, *arrays, detail=detail.half().cpu().numpy(), frame_spans=spans)
 
 
 def _frame_edges(clips: Clips, rows: slice) -> np.ndarray:

@@ -59,7 +59,7 @@ def cache_options(
 
 
 @taking(cache_options)
-def named_cache(options: dict[str, Any]) -> "Cache":
+def named_cache(options: dict[str, Any]) -> Cache:
     from .build import build_cache
 
     return build_cache(**options)

@@ -7,6 +7,7 @@ import io
 import os
 import re
 import sys
+from annotationlib import Format
 from collections import ChainMap
 from collections.abc import Callable
 from functools import wraps
@@ -33,8 +34,8 @@ def taking(*providers: Callable[..., Any]) -> Callable[[Callable[..., Any]], Cal
     """Share options between commands: a function gets the providers' options, and their results as arguments."""
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        shared = [inspect.signature(provider).parameters for provider in providers]
-        own = dict(list(inspect.signature(function).parameters.items())[len(providers) :])
+        shared = [_parameters(provider) for provider in providers]
+        own = dict(list(_parameters(function).items())[len(providers) :])
 
         @wraps(function)
         def command(**options: Any) -> Any:
@@ -43,12 +44,17 @@ def taking(*providers: Callable[..., Any]) -> Callable[[Callable[..., Any]], Cal
             ]
             return function(*provided, **{name: options[name] for name in own})
 
-        merged = ChainMap[str, inspect.Parameter](*map(dict, shared), own).values()
+        merged = ChainMap[str, inspect.Parameter](*shared, own).values()
         command.__dict__["__signature__"] = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in merged])
         command.__annotations__ = {each.name: each.annotation for each in merged}
         return command
 
     return decorate
+
+
+def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """Their types may be ones that only the type checker imports."""
+    return dict(inspect.signature(function, annotation_format=Format.FORWARDREF).parameters)
 
 
 def run(app: typer.Typer) -> None:

@@ -8,13 +8,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from .errors import Unreadable, UserError
 from .extras import need
-from .workers import Job, Result, Runner, patience
-
-Item = TypeVar("Item")
+from .workers import HasMedia, Runner, patience
 
 RETRIES = 3
 
@@ -40,7 +38,7 @@ def connected(address: str) -> Iterator[Any]:
         ray.shutdown()
 
 
-def as_finished(
+def as_finished[Item](
     ray: Any, submit: Callable[[Item], Any], items: Iterable[Item], resource: str
 ) -> Iterator[tuple[Item, Any]]:
     """Yield each item with its finished task's reference. Few are in flight, however the cluster grows."""
@@ -55,19 +53,21 @@ def as_finished(
 
 
 def cluster_runner(address: str) -> Runner:
-    def run(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[tuple[Job, Result | Unreadable]]:
+    def run[Job: HasMedia, Result](
+        work: Callable[[Job], Result], jobs: Iterable[Job]
+    ) -> Iterator[tuple[Job, Result | Unreadable]]:
         with connected(address) as ray:
             task = ray.remote(max_retries=RETRIES)(_attempt)
             for job, done in as_finished(ray, partial(task.remote, work), jobs, "CPU"):
                 try:
                     yield job, ray.get(done)
-                except (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError):
+                except ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError:
                     yield job, Unreadable("the decoder crashed or hung on it, on every try")
 
     return run
 
 
-def _attempt(work: Callable[[Job], Result], job: Job) -> Result | Unreadable:
+def _attempt[Job: HasMedia, Result](work: Callable[[Job], Result], job: Job) -> Result | Unreadable:
     faulthandler.dump_traceback_later(
         patience(job), file=sys.__stderr__ or 2, exit=True
     )  # ends even a worker that is stuck in C

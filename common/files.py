@@ -89,7 +89,7 @@ def read_note(path: Path) -> Json:
     """A note only saves work, so one that is lost or damaged is empty."""
     try:
         note = json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return {}
     return note if isinstance(note, dict) else {}
 

@@ -31,7 +31,7 @@ class Format:
         try:
             content = json.loads(text)
             name, version = content.pop("format"), int(content.pop("version"))
-        except (ValueError, KeyError, TypeError, AttributeError):
+        except ValueError, KeyError, TypeError, AttributeError:
             name, version, content = None, 0, {}
         if name != self.name:
             raise Damaged(f"{origin} is damaged or is not a {self.name} file. {self.remedy}")

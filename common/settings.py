@@ -1,18 +1,16 @@
 """Settings are frozen dataclasses. This builds one from users' or stored values, checking each."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from .errors import UserError
 
-Settings = TypeVar("Settings")
-
 STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-def checked(kind: type[Settings], values: Mapping[str, Any], origin: object = None) -> Settings:
+def checked[Settings](kind: type[Settings], values: Mapping[str, Any], origin: object = None) -> Settings:
     """`origin` is the file that the values are from, if any."""
     try:
         return TypeAdapter(kind).validate_python(values)

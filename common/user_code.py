@@ -5,14 +5,11 @@ from collections.abc import Iterator
 from importlib import import_module, util
 from pathlib import Path
 from types import ModuleType
-from typing import TypeVar
 
 from .errors import UserError
 from .formats import digest
 
 ENTRY_POINTS = "prvr.recipes"
-
-Base = TypeVar("Base")
 
 
 def import_class(reference: str) -> type | None:
@@ -35,7 +32,7 @@ def import_class(reference: str) -> type | None:
     return found
 
 
-def imported_subclasses(base: type[Base], name: str) -> list[type[Base]]:
+def imported_subclasses[Base](base: type[Base], name: str) -> list[type[Base]]:
     """Those that this program has defined or imported under a name, the latest first."""
 
     def below(kind: type[Base]) -> Iterator[type[Base]]:

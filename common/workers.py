@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from .cores import usable_cores
 from .errors import Unreadable
@@ -28,14 +28,10 @@ class HasMedia(Protocol):
     def media(self) -> object: ...
 
 
-Job = TypeVar("Job", bound=HasMedia)
-Result = TypeVar("Result")
-
-
 class Runner(Protocol):
     """Yields each job with its result or its failure, as they finish."""
 
-    def __call__(
+    def __call__[Job: HasMedia, Result](
         self, work: Callable[[Job], Result], jobs: Iterable[Job]
     ) -> Iterator[tuple[Job, Result | Unreadable]]: ...
 
@@ -44,7 +40,7 @@ def local_runner(workers: int | None = None) -> Runner:
     return lambda work, jobs: run_jobs(work, jobs, workers or usable_cores())
 
 
-def run_jobs(
+def run_jobs[Job: HasMedia, Result](
     work: Callable[[Job], Result], jobs: Iterable[Job], workers: int, urgent: deque[Job] | None = None
 ) -> Iterator[tuple[Job, Result | Unreadable]]:
     """A worker has one job at a time and a pipe of its own, so whatever befalls it has one file to blame.
@@ -96,7 +92,7 @@ class Worker:
             if self.pipe.poll():
                 return self.pipe.recv()
             failure = Unreadable("the decoder hung on it")
-        except (EOFError, OSError):
+        except EOFError, OSError:
             failure = Unreadable("the decoder crashed on it, or ran out of memory")
         self.stop()
         return failure

@@ -86,7 +86,7 @@ class Dataset:
         self._read = byte_reader(self.folder)
         try:
             info = FORMAT.loads(self._read(INFO, 0, None), f"{self.folder}/{INFO}")
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             inside = [str(path.parent) for path in sorted(Path(folder).glob(f"*/{INFO}"))]
             advice = f"Did you mean {' or '.join(inside)}?" if inside else "Check the place, or run prvr-prep."
             raise UserError(f"{folder} is not a dataset folder: it has no {INFO}. {advice}") from None
@@ -97,7 +97,7 @@ class Dataset:
         self.benchmark = stored_benchmark(info)
         self.sampling = sampling_in(info, self.folder)
 
-    def split(self, name: str) -> "Split":
+    def split(self, name: str) -> Split:
         if name not in self.info["splits"]:
             raise UserError(
                 f"{self.folder} has no {name} split, only {', '.join(self.info['splits'])}. "
@@ -127,7 +127,7 @@ class Dataset:
         content = pa.BufferReader(self.read(f"{name}.parquet"))
         try:
             table = pq.read_table(content, filters=[("split", "=", split)] if split else None)
-        except (pa.ArrowException, OSError):
+        except pa.ArrowException, OSError:
             raise self.damaged(f"{name}.parquet", "is damaged") from None
         return table.to_pandas()
 

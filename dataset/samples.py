@@ -85,7 +85,7 @@ def index_samples(tar: bytes) -> list[Entry]:
             entries.append(Entry(**described, **place, frames=len(jpegs), damaged=about.get("damaged", [])))
             offset = ends[-1]
             whole = len(entries) if len(entries) - whole == about["clips"] else whole
-    except (ValueError, KeyError, TypeError, RuntimeError):
+    except ValueError, KeyError, TypeError, RuntimeError:
         pass  # the damage starts here
     return entries[:whole]
 

@@ -63,7 +63,7 @@ def grid_options(scoring: Json) -> Json:
 
 
 @taking(scoring_options, cache_options)
-def scored_cache(scoring: Json, options: Json) -> "Cache":
+def scored_cache(scoring: Json, options: Json) -> Cache:
     """With words alone, no frame is needed."""
     from ..cache.build import build_cache
 
@@ -78,7 +78,7 @@ def scored_cache(scoring: Json, options: Json) -> "Cache":
 
 
 @taking(scoring_options, scored_cache)
-def named_gallery(scoring: Json, cache: "Cache") -> "Gallery":
+def named_gallery(scoring: Json, cache: Cache) -> Gallery:
     from .gallery import Gallery
 
     return Gallery(cache, **scoring)
@@ -86,7 +86,7 @@ def named_gallery(scoring: Json, cache: "Cache") -> "Gallery":
 
 @app.command()
 @taking(named_gallery)
-def retrieval(gallery: "Gallery", as_json: AsJson = False) -> None:
+def retrieval(gallery: Gallery, as_json: AsJson = False) -> None:
     """How often a query's own video ranks among the first K."""
     from .videos import retrieval
 
@@ -95,7 +95,7 @@ def retrieval(gallery: "Gallery", as_json: AsJson = False) -> None:
 
 @app.command()
 @taking(named_gallery)
-def grounding(gallery: "Gallery", as_json: AsJson = False) -> None:
+def grounding(gallery: Gallery, as_json: AsJson = False) -> None:
     """How often a frame inside the query's moment ranks among the first K frames."""
     from .frames import grounding
 
@@ -104,7 +104,7 @@ def grounding(gallery: "Gallery", as_json: AsJson = False) -> None:
 
 @app.command()
 @taking(named_gallery)
-def moments(gallery: "Gallery", as_json: AsJson = False) -> None:
+def moments(gallery: Gallery, as_json: AsJson = False) -> None:
     """How often a predicted start and end overlap the query's moment."""
     from .spans import moments
 
@@ -113,7 +113,7 @@ def moments(gallery: "Gallery", as_json: AsJson = False) -> None:
 
 @app.command()
 @taking(named_gallery)
-def frames(gallery: "Gallery", plot: Plot = None, as_json: AsJson = False) -> None:
+def frames(gallery: Gallery, plot: Plot = None, as_json: AsJson = False) -> None:
     """How often all of the corpus's k best frames belong to the query's video."""
     from .frames import purity
 
@@ -129,7 +129,7 @@ def frames(gallery: "Gallery", plot: Plot = None, as_json: AsJson = False) -> No
 @app.command()
 @taking(named_gallery)
 def transitions(
-    gallery: "Gallery",
+    gallery: Gallery,
     plot: Annotated[Path, Option(help="The heat map and curves: .png, .svg or .pdf.")] = Path("transitions.png"),
     videos: Annotated[list[str] | None, Option("--video", help="Draw this video's curve; can be repeated.")] = None,
     as_json: AsJson = False,
@@ -146,7 +146,7 @@ def transitions(
 
 @app.command()
 @taking(grid_options, scored_cache)
-def sweep(scoring: Json, cache: "Cache", as_json: AsJson = False) -> None:
+def sweep(scoring: Json, cache: Cache, as_json: AsJson = False) -> None:
     """SumR for a grid of top-k, temperature and threshold, without training again."""
     from .gallery import Gallery
     from .videos import sweep
@@ -158,7 +158,7 @@ def sweep(scoring: Json, cache: "Cache", as_json: AsJson = False) -> None:
 
 @app.command()
 @taking(named_gallery)
-def breakdown(gallery: "Gallery", as_json: AsJson = False) -> None:
+def breakdown(gallery: Gallery, as_json: AsJson = False) -> None:
     """Recall by the moment's share of its video, and by query type."""
     from .videos import breakdown
 
@@ -168,7 +168,7 @@ def breakdown(gallery: "Gallery", as_json: AsJson = False) -> None:
 @app.command()
 @taking(named_gallery)
 def ranking(
-    gallery: "Gallery",
+    gallery: Gallery,
     out: Annotated[Path, Option(help="NAME.csv, or NAME.trec, which also writes NAME.qrels.")] = Path("ranking.csv"),
     top: Annotated[int, Option(min=1, help="Videos a query.")] = 100,
     as_json: AsJson = False,
@@ -182,7 +182,7 @@ def ranking(
 @app.command()
 @taking(named_gallery)
 def report(
-    gallery: "Gallery",
+    gallery: Gallery,
     out: Annotated[Path, Option(help="The page to write.")] = Path("report.html"),
     baseline: Annotated[Path | None, Option(help="A cache to set beside it. [default: the plain backbone's]")] = None,
     as_json: AsJson = False,
@@ -195,7 +195,7 @@ def report(
 
 @app.command()
 @taking(named_cache)
-def events(cache: "Cache", as_json: AsJson = False) -> None:
+def events(cache: Cache, as_json: AsJson = False) -> None:
     """How often an event finds its prompt, and prefers it to one with another verb."""
     from .contrasts import event_retrieval
 
@@ -204,7 +204,7 @@ def events(cache: "Cache", as_json: AsJson = False) -> None:
 
 @app.command()
 @taking(named_cache)
-def velociti(cache: "Cache", as_json: AsJson = False) -> None:
+def velociti(cache: Cache, as_json: AsJson = False) -> None:
     """How often a video prefers its true caption to a false one, in each of VELOCITI's tests."""
     from .contrasts import velociti
 
@@ -215,7 +215,7 @@ def velociti(cache: "Cache", as_json: AsJson = False) -> None:
 @app.command()
 @taking(named_cache)
 def situations(
-    cache: "Cache",
+    cache: Cache,
     head: Annotated[Path, Option(help="A run of prvr-train --recipe situations.")],
     out: Annotated[Path, Option(help="Each event's predicted verb and roles.")] = Path("situations.jsonl"),
     device: Device = None,
@@ -232,7 +232,7 @@ def situations(
 @app.command()
 @taking(named_cache)
 def captions(
-    cache: "Cache",
+    cache: Cache,
     head: Annotated[
         Path | None, Option(help="A run of prvr-train --recipe captions. [default: runs/DATASET-captions]")
     ] = None,
@@ -268,7 +268,7 @@ def predictions(
 @taking(scoring_options, scored_cache)
 def submission(
     scoring: Json,
-    cache: "Cache",
+    cache: Cache,
     form: Annotated[Literal["qvhighlights", "tvr"] | None, Option("--format", help="[default: the dataset's]")] = None,
     out: Annotated[Path | None, Option(help="[default: DATASET_SPLIT_submission.json or .jsonl]")] = None,
     as_json: AsJson = False,
@@ -324,18 +324,18 @@ def figure(
     show(str(out.resolve()))
 
 
-def _report_files(gallery: "Gallery", paths: list[Path], as_json: bool) -> None:
+def _report_files(gallery: Gallery, paths: list[Path], as_json: bool) -> None:
     files = [str(path.resolve()) for path in paths]
     _report(gallery, Result({"files": files}), as_json)
     if not as_json:
         show("\n".join(files))
 
 
-def _report(gallery: "Gallery", result: Result, as_json: bool, score: str | None = None) -> None:
+def _report(gallery: Gallery, result: Result, as_json: bool, score: str | None = None) -> None:
     _show(gallery.cache, score or str(gallery), Result(result | {"tracks": gallery.tracks}, *result.tables), as_json)
 
 
-def _show(cache: "Cache", score: str, result: Result, as_json: bool) -> None:
+def _show(cache: Cache, score: str, result: Result, as_json: bool) -> None:
     from ..cache.provenance import provenance
 
     _print(provenance(cache) | {"score": score}, result, as_json)

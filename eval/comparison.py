@@ -57,8 +57,8 @@ def compare(caches: Sources, shards: Sequence[str | Path] = (), split: str = "va
         paired = np.stack([each[:, counted].mean(0) for each in per_seed], axis=1)  # [Q,models,metrics]
         draws.append(resampled_means(paired, truth.video[counted], seed=number))
         seed_means.append([each[:, counted].mean(1) for each in per_seed])  # by model, [seeds,metrics]
-    drawn, rows = np.mean(draws, 0), []
-    means = np.mean([[each.mean(0) for each in gallery] for gallery in seed_means], 0)
+    drawn, rows = np.stack(draws).mean(0), []
+    means = np.stack([[each.mean(0) for each in gallery] for gallery in seed_means]).mean(0)
     for row, (label, seeds) in enumerate(models.items()):
         by_dataset = [_over_seeds(gallery[row], names) for gallery in seed_means]
         spreads = [each["sd"] and each["sd"][names[-1]] ** 2 for each in by_dataset]

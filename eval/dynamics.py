@@ -11,7 +11,7 @@ from .tables import Result, transitions_table
 def has_transitions(cache: Cache) -> bool:
     """Whether there are enough to compare: in two clips, and at two positions."""
     real = cache.clips.real()[:, 1:]
-    return min(real.any(1).sum(), real.any(0).sum()) >= 2
+    return bool(min(real.any(1).sum(), real.any(0).sum()) >= 2)
 
 
 def transition_curves(gallery: Gallery) -> np.ndarray:

@@ -164,7 +164,7 @@ class Gallery:
         for block in self.blocks():
             rows = block.holds(video)
             scores = self.video_scores(block, rows, scorers)
-            own[:, rows] = scores[:, np.arange(len(rows)), video[rows] - block.videos.start]
+            own[:, rows] = scores[:, range(len(rows)), video[rows] - block.videos.start]
 
         ranks = torch.ones_like(own, dtype=torch.int64)
         for block in self.blocks():

@@ -22,11 +22,11 @@ class Truth:
     described: Json  # as `Split.describe` has it
 
     @staticmethod
-    def of_cache(cache: Cache) -> "Truth":
+    def of_cache(cache: Cache) -> Truth:
         return Truth(cache.videos, cache.queries.table, cache.queries.windows, cache.data.described())
 
     @staticmethod
-    def of_shards(shards: str | Path, split: str) -> "Truth":
+    def of_shards(shards: str | Path, split: str) -> Truth:
         data = Dataset(shards, manifest_only=True).split(split)
         return Truth(data.video_table, data.query_table, data.windows, data.describe())
 

@@ -62,7 +62,7 @@ def training_weight(
 
 
 def _recalled(scores: Tensor, own: np.ndarray) -> int:
-    ranks = (scores >= scores[np.arange(len(own)), own.tolist()][:, None]).sum(1)
+    ranks = (scores >= scores[range(len(own)), own.tolist()][:, None]).sum(1)
     return sum(int((ranks <= k).sum()) for k in RETRIEVAL_KS)
 
 

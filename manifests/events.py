@@ -41,7 +41,7 @@ class Event:
     prompt: str | None = None  # in place of the template's
 
     @staticmethod
-    def from_row(row: Mapping[Any, Any]) -> "Event":
+    def from_row(row: Mapping[Any, Any]) -> Event:
         """From a row of events.parquet."""
         roles = tuple(Role(**role) for role in row["roles"])
         prompt = row["prompt"] if isinstance(row["prompt"], str) else None

@@ -115,7 +115,7 @@ def _from_didemo(where: str, item: dict[str, Any]) -> dict[str, Any]:
     try:
         first, last = Counter(map(tuple, item.pop("times"))).most_common(1)[0][0]
         return item | {"ts": [DIDEMO_SEGMENT_SECONDS * int(first), DIDEMO_SEGMENT_SECONDS * (int(last) + 1)]}
-    except (TypeError, ValueError, IndexError):
+    except TypeError, ValueError, IndexError:
         raise UserError(
             f"{where}: 'times' must be pairs of a first and a last segment. Use DiDeMo's own file."
         ) from None

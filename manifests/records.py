@@ -82,7 +82,7 @@ def _saliency(where: str, given: dict[str, Any]) -> list[list[int]]:
     try:
         rated = zip(given["rated_clips"], given["saliency"], strict=True)
         return [[int(clip), int(first), int(second), int(third)] for clip, (first, second, third) in rated]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise UserError(f"{where}: give three saliency_scores for each of the relevant_clip_ids.") from None
 
 

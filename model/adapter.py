@@ -37,7 +37,7 @@ class Adapter:
     folded: bool = False  # whether its tensors are in the units of version 1
 
     @staticmethod
-    def loads(content: bytes, path: Path) -> "Adapter":
+    def loads(content: bytes, path: Path) -> Adapter:
         header, tensors = load_tensors(FORMAT, content, path)
         spec, origin, videos = checked(ModelSpec, header["spec"], path), header["origin"], header.get("videos")
         if "videos" not in header and origin.get("recipe") == "ita" and origin["epochs"] > 1:  # of version 0.1.0
@@ -73,7 +73,7 @@ class Adapter:
         """In open_clip's own units, whichever version stored them."""
         return unfolded(self.tensors, self.spec.backbone) if self.folded else self.tensors
 
-    def build(self) -> "VideoCLIP":
+    def build(self) -> VideoCLIP:
         from .clip import VideoCLIP
 
         if self.reads_whole_videos:

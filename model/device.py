@@ -5,16 +5,13 @@ import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Literal, TypeVar
+from typing import Literal
 
 import torch
 
 from ..common.console import say
 from ..common.cores import usable_cores
 from ..common.errors import UserError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def pick_device(name: str | None = None) -> torch.device:
@@ -34,7 +31,9 @@ def kind_of(device: torch.device) -> Literal["cpu", "gpu"]:
     return "cpu" if device.type == "cpu" else "gpu"
 
 
-def on_each_core(work: Callable[[Item], Result], items: Sequence[Item], most: int = 1 << 10) -> list[Result]:
+def on_each_core[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item], most: int = 1 << 10
+) -> list[Result]:
     """Without gradients. A core with an item of its own waits for no other, as it would after each shared operation."""
     cores, work = torch.get_num_threads(), torch.no_grad()(work)
     if (threads := min(cores, len(items), most)) <= 1:

@@ -26,7 +26,7 @@ class Stored:
     more: dict[str, Tensor] = field(default_factory=dict)  # [C,...] that a method keeps beside the frames
     _known: dict[Callable, Tensor] = field(default_factory=dict)
 
-    def once(self, work: Callable[["Stored"], Tensor]) -> Tensor:
+    def once(self, work: Callable[[Stored], Tensor]) -> Tensor:
         if work not in self._known:
             self._known[work] = work(self)
         return self._known[work]
@@ -35,7 +35,7 @@ class Stored:
     def gram(self) -> Tensor:
         return self.frames @ self.frames.mT
 
-    def hubness(self, kind: str, scores_of: Callable[["Match"], Tensor]) -> Tensor | None:
+    def hubness(self, kind: str, scores_of: Callable[[Match], Tensor]) -> Tensor | None:
         """How well each of a clip's N vectors matches any sentence at all, given their scores [C,N,Q]."""
         if kind not in self.hubs and self.bank is not None:
             count = max(1, round(BANK_NEAREST_SHARE * len(self.bank)))
@@ -43,7 +43,7 @@ class Stored:
             self.hubs[kind] = BANK_WEIGHT * nearest.mean(-1, keepdim=True)
         return self.hubs.get(kind)
 
-    def tiles(self, size: int) -> Iterator[tuple[np.ndarray | slice, "Stored"]]:
+    def tiles(self, size: int) -> Iterator[tuple[np.ndarray | slice, Stored]]:
         """Up to `size` clips at a time, of one length and without padding."""
         clips, most = self.frames.shape[:2]
         if self.lengths is not None and (self.lengths < most).any():
@@ -58,7 +58,7 @@ class Stored:
         else:
             yield from ((slice(at, at + size), self.part(slice(at, at + size), most)) for at in range(0, clips, size))
 
-    def part(self, rows: np.ndarray | slice, length: int) -> "Stored":
+    def part(self, rows: np.ndarray | slice, length: int) -> Stored:
         tokens = None if self.tokens is None else self.tokens[rows]
         hubs = {kind: each[rows] for kind, each in self.hubs.items() if length == self.frames.shape[1]}
         more = {name: each[rows] for name, each in self.more.items()}
@@ -82,7 +82,7 @@ class Match:
         """[C,T,Q]: the cosines, less each frame's hubness if that is known."""
         return self.corrected(FRAMES, lambda match: match.cosines)
 
-    def corrected(self, kind: str, scores_of: Callable[["Match"], Tensor]) -> Tensor:
+    def corrected(self, kind: str, scores_of: Callable[[Match], Tensor]) -> Tensor:
         hubness = self.stored.hubness(kind, scores_of)
         return scores_of(self) if hubness is None else scores_of(self) - hubness
 

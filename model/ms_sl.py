@@ -79,7 +79,7 @@ def best_windows(scores: Tensor) -> Tensor:
 class Stream(nn.Module):
     """A projection, learnt positions, and one self-attention."""
 
-    def __init__(self, features: int, positions: int, settings: "MSSL.Settings") -> None:
+    def __init__(self, features: int, positions: int, settings: MSSL.Settings) -> None:
         super().__init__()
         width, self.heads, self.dropout = settings.width, settings.heads, nn.Dropout(settings.dropout)
         self.input_norm, self.project = nn.LayerNorm(features), nn.Linear(features, width)

@@ -1,6 +1,7 @@
 """Describe a user's method for a file, and find it again among the code that they have named."""
 
 import inspect
+from annotationlib import Format
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -57,7 +58,7 @@ def new_method(spec: ModelSpec) -> Method | None:
     if spec.method is None:
         return None
     kind = find_method(spec.method)
-    asks = "text_width" in inspect.signature(kind).parameters
+    asks = "text_width" in inspect.signature(kind, annotation_format=Format.STRING).parameters
     more = {"text_width": spec.method.text_width or spec.method.width} if asks else {}
     return kind(checked(kind.Settings, spec.method.settings), spec.method.width, spec.frames or 1, **more).eval()
 

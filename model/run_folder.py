@@ -60,7 +60,7 @@ def read_metrics(folder: Path) -> list[Json]:
     try:
         lines = [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
         return [dict(line) for line in lines]
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise Damaged(f"{path} is damaged. Run its prvr-train command, which restores it from {RESUME}.") from None
 
 

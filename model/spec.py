@@ -77,7 +77,7 @@ class ModelSpec:
     global_attention_heads: PositiveInt = 8
     event_frames: PositiveInt = 4
     scoring: Scoring = field(default_factory=Scoring)
-    base: "ModelSpec | None" = None  # an earlier adapter, merged into the backbone and frozen
+    base: ModelSpec | None = None  # an earlier adapter, merged into the backbone and frozen
     method: MethodSpec | None = None
 
     def __post_init__(self) -> None:

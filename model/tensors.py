@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Tensors = dict[str, np.ndarray]
 
 
-def snapshot(tensors: Mapping[str, "Tensor"]) -> Tensors:
+def snapshot(tensors: Mapping[str, Tensor]) -> Tensors:
     return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
 
 
@@ -39,7 +39,7 @@ def read_tensors(content: bytes, path: Path, remedy: str = "") -> Tensors:
     try:
         tensors, header = safetensors.numpy.load(content), json.loads(own_header(content))
         written = {name: value for name, value in header.items() if name not in ("format", "version", "checksum")}
-    except (SafetensorError, KeyError, ValueError, TypeError, AttributeError):
+    except SafetensorError, KeyError, ValueError, TypeError, AttributeError:
         raise Damaged(f"{path} is damaged or is not one of prvr's files. {remedy}") from None
     if "checksum" in header and header["checksum"] != _checksum(written, tensors):
         raise Damaged(f"{path} is damaged: it is not as it was written. {remedy}")
@@ -55,5 +55,5 @@ def own_header(content: bytes) -> str:
     """What prvr noted in a safetensors file, if anything. The library reads metadata only from files on disk."""
     try:
         return json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]["prvr"]
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         return ""

@@ -56,7 +56,7 @@ class ExactWords:
         self.connection = connection
 
     @staticmethod
-    def of(texts: Sequence[str]) -> "ExactWords":
+    def of(texts: Sequence[str]) -> ExactWords:
         index = ExactWords(sqlite3.connect(":memory:"))
         index.create()
         index.add(enumerate(texts))

@@ -54,7 +54,7 @@ def generate_counts(videos: Path, annotations: Path) -> None:
                 count, colour, shape = KINDS[kind]
                 rows.writerow([name, f"{COUNTS[count]} {colour} {shape}{'s' * (count > 0)}", end - length, end])
             if not (path := videos / f"{name}.mp4").exists():
-                scenes = (draw_scene(*KINDS[kind], length, random) for kind, length in zip(scenes, lengths))
+                scenes = (draw_scene(*KINDS[kind], length, random) for kind, length in zip(scenes, lengths.tolist()))
                 write_video(path, [frame for scene in scenes for frame in scene])
         if not (path := annotations / f"{split}.csv").exists():
             write_atomic(path, table.getvalue())

@@ -70,7 +70,7 @@ def _of_file(path: Path, known: dict[str, list[str]], problems: list[str]) -> It
                         yield from ((video_id, lines) for video_id in known.get(plain_name(str(name)), []))
                     case _:
                         problems.append(f"{path}, line {number}: it is not like {TVR_FORM}")
-    except (UnicodeDecodeError, EOFError, gzip.BadGzipFile, zlib.error):
+    except UnicodeDecodeError, EOFError, gzip.BadGzipFile, zlib.error:
         raise UserError(f"{path} is damaged, or is not UTF-8 text. Save it as UTF-8, or fetch it again.") from None
 
 

@@ -16,7 +16,7 @@ class Hit:
     text: str | None = None  # what is said, if it was found by its words
     text_origin: str | None = None  # "subtitles" or "model-transcribed"
 
-    def touches(self, other: "Hit") -> bool:
+    def touches(self, other: Hit) -> bool:
         return self.video == other.video and self.start <= other.end and other.start <= self.end
 
 

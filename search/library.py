@@ -43,7 +43,7 @@ Like = str | tuple[str | Path, float]  # "VIDEO@TIME", or the two apart
 class Library:
     """A snapshot of a cache. Queries are encoded on the CPU, where a sentence takes a few milliseconds."""
 
-    def __init__(self, cache: Cache, earlier: "Library | None" = None) -> None:
+    def __init__(self, cache: Cache, earlier: Library | None = None) -> None:
         """It takes over what still holds of an `earlier` snapshot."""
         self.cache = cache
         if (

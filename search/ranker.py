@@ -25,7 +25,7 @@ FEW_FRAMES = 1 << 14  # reading so many is quicker than asking the shortlists
 class Ranker:
     """A query that is not `worded` is a picture's. It goes by the best frame's plain cosine."""
 
-    def __init__(self, cache: Cache, earlier: "Ranker | None" = None) -> None:
+    def __init__(self, cache: Cache, earlier: Ranker | None = None) -> None:
         self.cache, self.scorer = cache, cache_scorer(cache, cache.scoring)
         hubness, self.frames = cache.clips.hubness, cache.clips.times.shape[1]
         # Less its mean, which changes no rank, and keeps scores near the cosines.

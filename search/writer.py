@@ -67,7 +67,7 @@ class LibraryWriter:
         self.due = time.monotonic() + PUBLISH_EVERY_SECONDS if self.continues or not old else np.inf
 
     @cached_property
-    def model(self) -> "VideoCLIP":
+    def model(self) -> VideoCLIP:
         from ..model.runtime import pick_runtime
 
         model, runtime = self.adapter.build(), pick_runtime(self.device)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, fields
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, with_config
 
@@ -15,7 +15,6 @@ from ..model.method import Method
 from ..model.own_method import code_of
 from ..model.spec import Scoring
 
-Part = TypeVar("Part")
 Count = Annotated[int, Field(ge=1, le=10**9)]
 
 # The data, --init and a user's code decide these.
@@ -91,7 +90,7 @@ class Plan:
     chosen: Json = field(default_factory=dict)  # what prvr chose in place of those
     name: str | None = None  # the user's, for tables
 
-    def part(self, kind: type[Part], **more: Any) -> Part:
+    def part[Part](self, kind: type[Part], **more: Any) -> Part:
         return checked(kind, _owned(kind, self.settings) | more)
 
     @property

@@ -32,7 +32,7 @@ class State:
     tensors: dict[str, Tensors] = field(default_factory=dict)
 
     @staticmethod
-    def load(folder: Path) -> "State":
+    def load(folder: Path) -> State:
         path = folder / RESUME
         if not path.exists():
             return State()
@@ -80,5 +80,5 @@ def is_finished(folder: Path, training: Training) -> bool:
         epochs = {line.get("epoch", 0): line.get("best") for line in read_metrics(folder)}
         done, best = max(epochs, default=0), next((epoch for epoch, is_best in epochs.items() if is_best), 0)
         return done == training.epochs or out_of_patience(done, best, training)
-    except (Damaged, FileNotFoundError):
+    except Damaged, FileNotFoundError:
         return False

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,8 +14,6 @@ from torch import distributed as dist
 
 from ..common.console import messages
 from ..model.device import pick_device
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ class World:
             for gradient, total in zip(gradients, flat.split([gradient.numel() for gradient in gradients])):
                 gradient.copy_(total.view_as(gradient))
 
-    def collect(self, mine: Item) -> list[Item]:
+    def collect[Item](self, mine: Item) -> list[Item]:
         every: list[Any] = [mine] * self.size
         if self.size > 1:
             dist.all_gather_object(every, mine)

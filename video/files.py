@@ -51,7 +51,7 @@ def is_video(path: Path) -> bool:
         return True
     try:
         container, stream = open_video(path)
-    except (FFmpegError, Unreadable, UnicodeError):
+    except FFmpegError, Unreadable, UnicodeError:
         return False
     with container:
         return (

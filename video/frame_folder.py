@@ -61,7 +61,7 @@ def sample_folder(
         name = frames[index][1]
         try:
             (frame,) = decoder.decode(av.Packet(read_frame(folder, name)))
-        except (FFmpegError, ValueError):
+        except FFmpegError, ValueError:
             raise Unreadable(f"its frame {name} is damaged, or has over {MAX_PIXELS:,} pixels") from None
         kept[index] = keep(frame)
     return timeline, kept

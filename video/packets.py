@@ -42,7 +42,7 @@ class Packets:
     codec: str
     skipped: int | None = None  # if these are only a run of the stream's packets: how many come before them
 
-    def part(self, first: int, stop: int) -> "Packets":
+    def part(self, first: int, stop: int) -> Packets:
         """A run that starts at a keyframe. Each has a timestamp, as its place in the stream no longer tells."""
         origin = self.origin if self.origin is not None else np.nan_to_num(np.fmin.reduce(self.pts))
         arrays = {name: each[first:stop].copy() for name, each in vars(self).items() if name in PER_PACKET}

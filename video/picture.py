@@ -92,7 +92,7 @@ class Picture:
     def __str__(self) -> str:
         return f"{'squashed' if self.fit == 'squash' else 'cropped'} to {self.size} x {self.size}"
 
-    def for_search(self) -> "Picture":
+    def for_search(self) -> Picture:
         return Picture(self.size, "crop-wide" if self.fit == "crop" else self.fit)
 
 

@@ -24,7 +24,7 @@ def read_still(content: bytes, picture: Picture) -> np.ndarray:
             stream = container.streams.video[0]
             stream.codec_context.options = dict(DECODER_OPTIONS)
             return Squarer(None, picture).rgb(next(container.decode(stream)))
-    except (FFmpegError, IndexError, StopIteration):
+    except FFmpegError, IndexError, StopIteration:
         raise Unreadable(
             f"it is not a JPEG, PNG, WebP, BMP, TIFF or GIF picture of up to {MAX_PIXELS // 10**6} megapixels. "
             "Save it as a JPEG"

@@ -90,7 +90,7 @@ def _captions(home: Path) -> Iterator[tuple[str, str | None, str]]:
             try:
                 row = json.loads(line)
                 yield str(row["qid"]), row["vid"], row["query"]
-            except (ValueError, KeyError, TypeError):
+            except ValueError, KeyError, TypeError:
                 continue  # some other file
 
 

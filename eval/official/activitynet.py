@@ -81,7 +81,7 @@ def metrics(answers: Answers, truth: Truth, every: bool = True, meteor: bool = T
             rows.append([_video_scores(ours, references, iou, scorers) for iou in IOUS])
             advance(1)
     names = ["Recall", "Precision", *(name for names in scorers for name in names)]
-    by_iou = dict(zip(names, (100 * np.mean(rows, 0)).T.tolist()))
+    by_iou = dict(zip(names, (100 * np.array(rows).mean(0)).T.tolist()))
     result: Json = {name: float(np.mean(values)) for name, values in by_iou.items()}
     result |= {"by_iou": {name: dict(zip(map(str, IOUS), values)) for name, values in by_iou.items()}}
     result |= {"videos": len(judged), "references": 1 + any(seconds)}
@@ -106,7 +106,7 @@ def _video_scores(
     if not ours:
         return [0.0] * (2 + sum(map(len, scorers)))
     overlaps = [_overlaps(ours, theirs) for theirs in references]
-    scores = [max((each > iou).any(axis).mean() for each in overlaps) for axis in (0, 1)]
+    scores = [max(float((each > iou).any(axis).mean()) for each in overlaps) for axis in (0, 1)]
     every, pairs = [event for theirs in references for event in theirs], []
     for event, row in zip(ours, np.hstack(overlaps)):
         matched = [words(every[column].sentence) for column in np.flatnonzero(row >= iou)]

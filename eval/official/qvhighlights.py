@@ -50,7 +50,7 @@ def _numbers(where: str, row: Json, name: str, shape: tuple[int, ...]) -> np.nda
         values = np.array(row[name], float)
         if len(values) and values.shape[1:] == shape and np.isfinite(values).all():
             return values
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         pass
     raise UserError(f"{where}: {name} must be a list of {'[start, end, score]' if shape else 'numbers'}. Mend it.")
 

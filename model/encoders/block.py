@@ -35,7 +35,7 @@ class Block(nn.Module):
         self.slope, self.activation = (QUICK_GELU_SLOPE, F.silu) if quick else (1.0, activation)
 
     @staticmethod
-    def of_open_clip(source: Any) -> "Block":
+    def of_open_clip(source: Any) -> Block:
         attention, mlp = source.attn, source.mlp
         qkv, layers = (
             linear(attention.in_proj_weight, attention.in_proj_bias),
@@ -44,7 +44,7 @@ class Block(nn.Module):
         return Block(attention.num_heads, (source.ln_1, source.ln_2), qkv, layers, mlp.gelu)
 
     @staticmethod
-    def of_timm(source: Any) -> "Block":
+    def of_timm(source: Any) -> Block:
         attention, mlp = source.attn, source.mlp
         layers = attention.proj, mlp.fc1, mlp.fc2
         return Block(attention.num_heads, (source.norm1, source.norm2), attention.qkv, layers, mlp.act)

@@ -83,9 +83,9 @@ def endpoint_labeller(name: str, endpoint: str) -> Labeller:
             if response.status_code == requests.codes.ok:
                 return response.json()["choices"][0]["message"]["content"] or ""
             cause = f"it answered {response.status_code}: {' '.join(response.text.split())[:200]}"
-        except (requests.ConnectionError, requests.Timeout, requests.exceptions.RetryError):
+        except requests.ConnectionError, requests.Timeout, requests.exceptions.RetryError:
             cause = "it kept failing, or cannot be reached"
-        except (requests.RequestException, LookupError, TypeError):
+        except requests.RequestException, LookupError, TypeError:
             cause = "it is not an OpenAI-compatible endpoint, such as http://HOST:8000/v1"
         raise UserError(f"Could not ask {url}: {cause}. Mend that and run the same command: the answers are kept.")
 

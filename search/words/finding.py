@@ -34,7 +34,7 @@ class Said:
 class Words:
     """Only a bit for each number of each line's vector is in memory. The best lines by those are read from the file."""
 
-    def __init__(self, library: Path, videos: dict[str, int], earlier: "Words | None" = None) -> None:
+    def __init__(self, library: Path, videos: dict[str, int], earlier: Words | None = None) -> None:
         self.library, self.rows = library, videos
         with open_store(library) as store:
             self.sentences, self.copies = store.sentences, dict[str, list[str]]()
@@ -83,7 +83,7 @@ class Words:
         for line in sorted(np.flatnonzero(np.isin(read, found)).tolist(), key=lambda line: -scores[line]):
             first, last = _grown(line, having, weights, passage)
             strength = WEAK_BELOW + STRENGTH_A_POINT * float(scores[line] - JUST_A_MATCH)
-            text, transcript = " ".join(texts[first : last + 1]), self.transcript[read[line]]
+            text, transcript = " ".join(texts[first : last + 1]), int(self.transcript[read[line]])
             for video in self.copies[self.ids[transcript]]:
                 if within is None or within[self.rows[video]]:
                     yield Said(

@@ -36,7 +36,7 @@ def signs_of(vectors: np.ndarray) -> np.ndarray:
 
 
 @contextmanager
-def open_store(library: Path, writing: bool = False) -> Iterator["Store"]:
+def open_store(library: Path, writing: bool = False) -> Iterator[Store]:
     """A reader sees it as it was at one moment."""
     path = words_path(library)
     try:

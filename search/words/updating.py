@@ -57,7 +57,7 @@ class WordsUpdate:
         self.changed = 0
 
     @cached_property
-    def encoder(self) -> "SentenceEncoder":
+    def encoder(self) -> SentenceEncoder:
         from ...model.runtime import pick_runtime
         from ...model.sentences import SENTENCE_MODEL, SentenceEncoder, resolve_sentence_model
 

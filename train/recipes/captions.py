@@ -139,7 +139,7 @@ def _warped(frames: Tensor, events: Events) -> tuple[Tensor, Events]:
     shown = np.linspace(0, 1, WARPS + 1)
     lengths = MOST_WARP ** (2 * torch.rand(WARPS).numpy() - 1)
     source = np.append(0, lengths.cumsum() / lengths.sum())
-    rows = (FRAMES * np.interp((np.arange(FRAMES) + 0.5) / FRAMES, shown, source)).astype(int)
+    rows = (FRAMES * np.interp((np.arange(FRAMES) + 0.5) / FRAMES, shown, source)).astype(int).tolist()
     return frames[rows], {tuple(np.interp(span, source, shown).tolist()): texts for span, texts in events.items()}
 
 
