@@ -177,8 +177,8 @@ def test_a_script_needs_no_main_guard_on_linux(raw, shards):
 
 def test_nothing_is_printed_after_a_commands_last_word(run):
     line = [BIN / "prvr-cache", "build", "--run", run]
-    last = subprocess.run(line, check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
-    assert "feats.h5" in last.splitlines()[-1]
+    said = subprocess.run(line, check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+    assert "The epoch was picked on this split" in said.splitlines()[-1]
 
 
 def test_reading_a_cache_writes_nothing_beside_it(run):

@@ -103,7 +103,8 @@ def nodes(monkeypatch):
     from ray.cluster_utils import Cluster
 
     node = {"num_cpus": 1, "object_store_memory": 100_000_000, "node_ip_address": "127.0.0.1"}
-    both = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+    # A fork drops the exit hooks, and freeing the nodes that they hold would crash it.
+    both = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False}, shutdown_at_exit=False)
     both.add_node(**node)
     yield both
     both.shutdown()
@@ -142,6 +143,14 @@ def test_a_two_node_cluster_that_loses_workers_gives_one_machines_output(nodes, 
     ours, local = build_cache("ray.h5", ray=nodes.address, **options), build_cache("local.h5", **options)
     assert ours.about == local.about and Path("encodes.killed").exists()
     np.testing.assert_allclose(ours.clips.embeddings[:], local.clips.embeddings[:], atol=1e-3)
+
+
+def test_a_script_packs_by_itself_after_a_cluster_of_its_own(raw, shards, monkeypatch):
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    options = {name: value if name == "frames" else str(value) for name, value in raw.items()}
+    calls = f"prepare('custom', 'ray', ray='local', **{options}); prepare('custom', 'local', **{options})"
+    subprocess.run([sys.executable, "-c", f"from prvr.prep import prepare; {calls}"], check=True)
+    assert contents("ray/custom") == contents("local/custom") == contents(shards)
 
 
 @pytest.fixture
