@@ -41,7 +41,7 @@ def open_store(library: Path, writing: bool = False) -> Iterator[Store]:
     path = words_path(library)
     try:
         address = f"{path.resolve().as_uri()}?mode={'rwc' if writing else 'rw'}"
-        with closing(sqlite3.connect(address, 60, isolation_level=None, uri=True)) as connection:
+        with closing(sqlite3.connect(address, timeout=60, isolation_level=None, uri=True)) as connection:
             connection.execute("PRAGMA secure_delete = ON" if writing else "BEGIN")
             yield Store(connection, path, writing)
     except sqlite3.OperationalError as error:

@@ -138,7 +138,7 @@ def _warped(frames: Tensor, events: Events) -> tuple[Tensor, Events]:
     """The video at an uneven speed, so that a head cannot learn by heart where each one's events lie."""
     shown = np.linspace(0, 1, WARPS + 1)
     lengths = MOST_WARP ** (2 * torch.rand(WARPS).numpy() - 1)
-    source = np.append(0, lengths.cumsum() / lengths.sum())
+    source = np.append(np.zeros(1), lengths.cumsum() / lengths.sum())
     rows = (FRAMES * np.interp((np.arange(FRAMES) + 0.5) / FRAMES, shown, source)).astype(int).tolist()
     return frames[rows], {tuple(np.interp(span, source, shown).tolist()): texts for span, texts in events.items()}
 
