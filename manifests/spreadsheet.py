@@ -45,11 +45,13 @@ def read_workbook(path: Path) -> list[Record]:
         rows = enumerate(sheet.itertuples(index=False), 1)
         lines = [(f"{path}, sheet {name}, row {number}", list(map(_as_text, cells))) for number, cells in rows]
         tops = [top for top, (_, cells) in enumerate(lines[:HEADER_WITHIN_LINES]) if is_header(cells)]
-        if tops and (found := read_rows(Path(f"{path}, sheet {name}"), _rows(lines[tops[0]], lines[tops[0] + 1 :]))):
+        if tops:
+            found = read_rows(Path(f"{path}, sheet {name}"), _rows(lines[tops[0]], lines[tops[0] + 1 :]))
             split = SPLIT_WORDS.get(name.strip().lower())
             tables[name] = [replace(record, split=record.split or split) for record in found]
     if not tables:
         raise _no_header(path)
+    tables = {name: records for name, records in tables.items() if records}
     if len(tables) > 1 and not all(name.strip().lower() in SPLIT_WORDS for name in tables):
         raise UserError(
             f"{path} has annotations on the sheets {', '.join(tables)}. Which are meant? "

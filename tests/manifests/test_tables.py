@@ -139,6 +139,11 @@ def test_a_workbook_with_a_title_typed_times_and_a_sheet_a_split(prep):
     assert prep("a.xlsx") == [("a", "NA", [[1, 3.5]]), ("b", "1984", [[2, 4]])]
 
 
+def test_a_workbook_with_only_a_header_is_not_said_to_lack_one():
+    pd.DataFrame(columns=["video", "text"]).to_excel("a.xlsx", index=False)
+    assert "a.xlsx holds no queries" in command("prvr-prep custom --annotations a.xlsx --manifest-only")
+
+
 @pytest.mark.parametrize("options", ["--videos hub", "--annotations hub", "--videos hub --annotations hub"])
 def test_hugging_faces_layout(options):
     for seed, name in enumerate(["train/0001", "train/0002", "test/0001"]):
