@@ -233,6 +233,11 @@ def slow_ranks(cache, scores):
     return [1 + list(np.argsort(-row)).index(video) for row, video in zip(scores, cache.queries.video)]
 
 
+def as_source(options):
+    """Options as they are written in a script, with strings for paths."""
+    return repr({name: str(value) if isinstance(value, Path) else value for name, value in options.items()})
+
+
 def command(line, *more):
     """Run a command in this process, as its script would. Returns 0, or the message it exits with."""
     name, *arguments = line.split()

@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 import pytest
 from chat_server import chatting
-from support import BIN, command, contents, write_video
+from support import BIN, as_source, command, contents, write_video
 
 from prvr.cache import build_cache
 
@@ -159,18 +159,16 @@ def test_ctrl_c_stops_at_once_and_leaves_no_workers():
 
 
 def test_workers_start_under_spawn(raw, shards):
-    options = {name: value if name == "frames" else str(value) for name, value in raw.items()}
     code = (
         "import multiprocessing as m, prvr.common.workers as w; w.PROCESSES = m.get_context('spawn');"
-        f"import prvr; prvr.prep.prepare('custom', **{options})"
+        f"import prvr; prvr.prep.prepare('custom', **{as_source(raw)})"
     )
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
     assert contents("shards/custom") == contents(shards)
 
 
 def test_a_script_needs_no_main_guard_on_linux(raw, shards):
-    options = {name: value if name == "frames" else str(value) for name, value in raw.items()}
-    Path("script.py").write_text(f"from prvr.prep import prepare\nprepare('custom', **{options})")
+    Path("script.py").write_text(f"from prvr.prep import prepare\nprepare('custom', **{as_source(raw)})")
     subprocess.run([sys.executable, "script.py"], check=True, capture_output=True)
     assert contents("shards/custom") == contents(shards)
 

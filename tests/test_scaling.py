@@ -14,7 +14,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from file_server import serving
-from support import BIN, ROOT, contents, lacking, write_raw
+from support import BIN, ROOT, as_source, contents, lacking, write_raw
 
 from prvr import UserError
 from prvr.cache import build_cache, cluster, encode
@@ -147,7 +147,7 @@ def test_a_two_node_cluster_that_loses_workers_gives_one_machines_output(nodes, 
 
 def test_a_script_packs_by_itself_after_a_cluster_of_its_own(raw, shards, monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    options = {name: value if name == "frames" else str(value) for name, value in raw.items()}
+    options = as_source(raw)
     calls = f"prepare('custom', 'ray', ray='local', **{options}); prepare('custom', 'local', **{options})"
     subprocess.run([sys.executable, "-c", f"from prvr.prep import prepare; {calls}"], check=True)
     assert contents("ray/custom") == contents("local/custom") == contents(shards)
