@@ -52,6 +52,11 @@ def short_name(resolved: str) -> str:
     return re.sub(rf"^({IMPORTED}|{HUB})|(-quickgelu)?:openai$|:webli$", "", resolved)
 
 
+def plain_name(resolved: str) -> str:
+    """For a backbone that nothing was trained on top of. CLIP alone means OpenAI's."""
+    return "plain CLIP" if resolved.endswith(":openai") else f"plain {short_name(resolved)}"
+
+
 def open_clip_name(resolved: str) -> tuple[str, str | None]:
     """The model and the tag, as open_clip takes them."""
     model, _, tag = resolved.partition(":")

@@ -55,7 +55,7 @@ def _download(run: str) -> Path:
 
 
 def read_metrics(folder: Path) -> list[Json]:
-    """Plain CLIP's metrics if there are any, then each epoch's from 0."""
+    """The baseline's metrics if there are any, then each epoch's from 0."""
     path = folder / METRICS
     try:
         lines = [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []

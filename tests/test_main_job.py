@@ -34,7 +34,7 @@ def test_three_lines_on_a_miniature_tvr(backbone, monkeypatch, capsys):
     assert command("prvr-train --shards shards/tvr") == 0
     assert command("prvr-eval grounding --cache feats.h5") == 0
     shown = capsys.readouterr().out
-    assert "plain CLIP" in shown and "within the video" in shown
+    assert f"plain {Path(backbone).name}" in shown and "within the video" in shown
     assert "Model: runs/tvr, " in shown and "NOT the published 2,179 videos" in shown
     run = json.loads(Path("runs/tvr/run.json").read_text())
     assert (run["settings"]["lr"], run["settings"]["epochs"], run["spec"]["frames"]) == (1e-3, 10, 32)

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..cache.contents import Cache, Clips
 from ..cache.encode import cache_of, clip_batches, encode_clips, picture_mismatch
 from ..common.backbone_folders import files_fingerprint
-from ..common.backbones import backbone_config
+from ..common.backbones import backbone_config, plain_name
 from ..common.console import progress, say
 from ..common.formats import Json, digest
 from ..dataset.folder import Split
@@ -105,7 +105,8 @@ class Adapting(Recipe):
         return self.score(self._encode_val(self.model.eval()))
 
     def baseline(self) -> Json:
-        return self.score(self._encode_val(VideoCLIP(plain_clip(self.spec.backbone)).place(self.runtime)))
+        plain = VideoCLIP(plain_clip(self.spec.backbone)).place(self.runtime)
+        return {"model": plain_name(self.spec.backbone), **self.score(self._encode_val(plain))}
 
     def dump(self, tensors: Tensors, epoch: int) -> bytes:
         origin, files = self.plan.origin(epoch) | self.origin, files_fingerprint(self.spec.backbone)

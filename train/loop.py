@@ -72,7 +72,7 @@ class Trainer:
             state.baseline = recipe.baseline()
             state.history.append({"epoch": 0, **recipe.validate()})
             state.tensors["best"] = snapshot(self.saved)
-            for name, metrics in {"Plain CLIP": state.baseline, "Before training": state.history[0]}.items():
+            for name, metrics in {"Baseline": state.baseline, "Before training": state.history[0]}.items():
                 if metrics:
                     say(f"{name}: {recipe.criterion} {metrics[recipe.criterion]:.1f}.")
         else:

@@ -21,6 +21,8 @@ from ..model.tensors import Tensors
 from .plan import Plan, Rules
 from .world import World
 
+CACHED_FEATURES = "cached features"  # a baseline's name, where those are a run's or were imported
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -109,7 +111,7 @@ class Recipe(Rules):
         raise NotImplementedError
 
     def baseline(self) -> Json:
-        """What `validate` gives for the plain model, if that can do the task."""
+        """What `validate` gives for the model without training, if that can do the task, and its name as "model"."""
         return {}
 
     def dump(self, tensors: Tensors, epoch: int) -> bytes:

@@ -1,4 +1,4 @@
-"""A finished run beside plain CLIP, which on small data can be the better model."""
+"""A finished run beside its baseline, which on small data can be the better model."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +7,7 @@ from ..dataset.folder import coverage
 from ..eval.tables import Table
 from ..model.run_folder import read_metrics, read_run
 from .catalogue import recipe_of_run
-from .recipe import Recipe
+from .recipe import CACHED_FEATURES, Recipe
 
 
 def summary_table(folder: Path) -> Table:
@@ -26,9 +26,11 @@ def summary_table(folder: Path) -> Table:
         notes.append("No epoch did as well as the untrained start, so that is the run's best adapter.")
     if len(lines) - len(rows) > 1 and not recipe.keeps_last:
         notes.append("The epoch was picked on that split, so other videos will score a little lower.")
-    if "plain CLIP" in rows and (gain := trained[recipe.criterion] - rows["plain CLIP"][recipe.criterion]) > 0:
+    baseline = lines[0].get("model")
+    if baseline and (gain := trained[recipe.criterion] - lines[0][recipe.criterion]) > 0:
         luck = " prvr-eval compare tells whether that is more than luck." * (recipe.table is Recipe.table)
         notes.append(f"The trained model is ahead by {gain:.1f} {recipe.criterion}.{luck}")
-    elif "plain CLIP" in rows:
-        notes.append("Training did not beat plain CLIP on this data. To use plain CLIP, pass --shards without --run.")
+    elif baseline:
+        source = "their --cache" if baseline == CACHED_FEATURES else "--shards"
+        notes.append(f"Training did not beat {baseline} on this data. For that baseline, pass {source} without --run.")
     return replace(table, notes=notes)

@@ -63,7 +63,7 @@ def test_which_model_fills_it(run, shards, backbone):
     with pytest.raises(UserError, match=r"(?s)--run.*runs/a.*runs/b"):
         build_cache("other.h5")
     plain = cache_info(build_cache("plain.h5", shards=shards, backbone=backbone))
-    assert plain["model"].startswith("plain CLIP") and plain["score"] == "best frame"
+    assert plain["model"].startswith(f"plain {backbone}") and plain["score"] == "best frame"
     with pytest.raises(UserError, match="was trained on"):
         build_cache("other.h5", run=run, backbone="ViT-B-16")
 

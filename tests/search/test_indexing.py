@@ -91,7 +91,7 @@ def test_queries_work_while_indexing_and_a_kill_keeps_what_was_done(folder, back
 
 
 def test_an_adapter_gets_its_own_spacing_and_never_mixes_with_another_model(folder, run):
-    with pytest.raises(UserError, match=r"made by plain CLIP.*--overwrite"):
+    with pytest.raises(UserError, match=r"made by plain local-dir:.*--overwrite"):
         index_folder("videos", run=run)
     with pytest.raises(UserError, match="not a library"):
         index_folder("videos", build_cache(run=run).path, overwrite=True)

@@ -16,11 +16,13 @@ from support import BIN, ROOT, command, contents, result_of, slow_ranks, start_b
 
 from prvr import UserError
 from prvr.cache import build_cache, open_cache
+from prvr.common.backbones import plain_name
 from prvr.eval import Gallery, compare, retrieval
 from prvr.model import load_adapter
 from prvr.model.run_folder import read_metrics
 from prvr.train import Method, Recipe, train
 from prvr.train.state import State
+from prvr.train.summary import summary_table
 
 EXAMPLE = ROOT / "examples/neighbours.py"
 
@@ -138,6 +140,15 @@ def test_on_cached_features_all_is_trained_saved_and_applied_as_on_frames(featur
         retrieval(derived)["MnR"] == retrieval(in_place)["MnR"] == best["MnR"] and Path("val.h5").read_bytes() == before
     )
     assert compare(["val.h5", "mine.h5"])["rows"][0]["SumR"] == pytest.approx(read_metrics(run)[0]["SumR"])
+
+
+def test_a_baseline_is_called_plain_only_if_nothing_in_it_was_trained(features, run, backbone):
+    adapted = {key: build_cache(f"{key}.h5", run=run, split=path.stem).path for key, path in features.items()}
+    for name, caches in {f"plain {Path(backbone).name}": features, "cached features": adapted}.items():
+        table = summary_table(train(out=name, **caches, recipe=Everything, epochs=1))
+        assert table.rows[0][0] == name and "CLIP" not in " ".join(table.notes)
+    assert plain_name("ViT-B-32-quickgelu:openai") == "plain CLIP"
+    assert plain_name("ViT-B-16-SigLIP2:webli") == "plain ViT-B-16-SigLIP2"
 
 
 def test_a_method_never_sees_padding(event_shards, backbone):

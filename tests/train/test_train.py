@@ -61,11 +61,11 @@ def test_it_learns_and_keeps_the_best_and_the_last(shards, quick):
     with start_beaten():
         folder = train(shards, **quick | {"epochs": 12, "batch_size": 48})
     plain, *epochs = read_metrics(folder)
-    assert folder == Path("runs/custom") and plain["model"] == "plain CLIP"
+    assert folder == Path("runs/custom") and plain["model"] == f"plain {Path(quick['backbone']).name}"
     assert epochs[-1]["loss"] < 0.8 * epochs[1]["loss"]
     assert load_adapter(folder).epoch == max(epochs[1:], key=lambda line: line["SumR"])["epoch"]
     assert load_adapter(folder / "last.safetensors").epoch == 12
-    assert [row[0] for row in summary_table(folder).rows[:2]] == ["plain CLIP", "untrained"]
+    assert [row[0] for row in summary_table(folder).rows[:2]] == [plain["model"], "untrained"]
 
 
 @pytest.mark.parametrize("step", [0, 2, 3, 5])

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...cache.contents import Cache, Clips
 from ...cache.derived import passed_through
+from ...common.backbones import plain_name
 from ...common.errors import UserError
 from ...common.formats import Json, digest
 from ...common.settings import STRICT
@@ -21,7 +22,7 @@ from ...model.spec import Scoring
 from ...model.tensors import Tensors, snapshot
 from ...model.whole_videos import WholeVideoMethod
 from ..pairs import Pairs
-from ..recipe import Recipe, Setup
+from ..recipe import CACHED_FEATURES, Recipe, Setup
 
 
 class FeatureRecipe(Recipe):
@@ -55,7 +56,9 @@ class FeatureRecipe(Recipe):
         return self._score(replace(cache, adapter=adapter, clips=Clips.joined(list(parts)), path=None))
 
     def baseline(self) -> Json:
-        return self._score(self.val) if self.val.data.one_space else {}
+        as_cached = self.under.tensors or self.val.data.imported
+        name = CACHED_FEATURES if as_cached else plain_name(self.spec.backbone)
+        return {"model": name, **self._score(self.val)} if self.val.data.one_space else {}
 
     def dump(self, tensors: Tensors, epoch: int) -> bytes:
         data, under, earlier = self.train.data, self.under, self.earlier or self.under
