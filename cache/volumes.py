@@ -40,7 +40,7 @@ class Volumes:
         self.paths, self.lock = [volume_folder(library) / Path(name).name for name in names], threading.Lock()
         headers = [(each.offset, each.shape) for each in (np.load(path, mmap_mode="r") for path in self.paths)]
         self.offsets, self.starts = [each[0] for each in headers], np.cumsum([0, *(each[1][0] for each in headers)])
-        self.files = [path.open("rb") for path in self.paths]
+        self.files = [path.open("rb", buffering=0) for path in self.paths]  # a buffer would read ten clips for one
         weakref.finalize(self, lambda files: [file.close() for file in files], self.files)
         first_rows = np.searchsorted(video_of_clip, np.arange(len(videos)))
         shift = self.starts[volume] + videos["first"].to_numpy() - first_rows

@@ -13,10 +13,11 @@ from ..common.backbones import backbone_config, resolve_backbone, wanted_picture
 from ..common.errors import UserError
 from ..video.picture import Picture
 from .contextualizer import Contextualizer
+from .device import has_onednn_kernels
 from .encoders.attention import GroupedAttention
 from .encoders.choice import choose_towers
 from .encoders.fast import CLIPTextTower, PatchTower
-from .encoders.int8 import has_int8, quantise
+from .encoders.int8 import quantise
 from .encoders.lora import stored_name
 from .encoders.siglip import SigLIPTextTower
 from .encoders.tokens import load_tokenizer
@@ -96,7 +97,7 @@ class VideoCLIP(nn.Module):
 
     def in_int8(self) -> Self:
         """For search alone, once placed. Others' towers, and devices without the kernels, stay as they are."""
-        if self.runtime.device.type != "cpu" or not has_int8():
+        if self.runtime.device.type != "cpu" or not has_onednn_kernels():
             return self
         image, text = getattr(self, "image", None), getattr(self, "text", None)
         if isinstance(image, PatchTower):

@@ -60,6 +60,11 @@ def has_avx512(instructions: Literal["bf16", "vnni"]) -> bool:
     return in_use and bool(torch.cpu.get_capabilities().get(f"avx512_{instructions}"))
 
 
+def has_onednn_kernels() -> bool:
+    """On other CPUs oneDNN may have only a reference kernel, which is far slower than torch's own products."""
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+
 def has_float64(device: torch.device) -> bool:
     return device.type != "mps"
 

@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 import torch
 from tokenizers import Tokenizer
+from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .device import has_onednn_kernels
 from .hub import from_transformers
 from .runtime import Runtime
 
@@ -21,6 +23,17 @@ def resolve_sentence_model(name: str) -> str:
     return str(Path(name).resolve()) if Path(name).is_dir() else name
 
 
+class PackedLinear(nn.Module):
+    """Its weights lie as oneDNN reads them. Reordering them for each product would take a third of a query's time."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.packed, self.bias = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach()), layer.bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, "none", [], "")
+
+
 class SentenceEncoder:
     """Any model of the sentence-transformers kind that takes the mean of its tokens."""
 
@@ -29,8 +42,10 @@ class SentenceEncoder:
             self.tokenizer = Tokenizer.from_file(transformers.utils.cached_file(name, "tokenizer.json"))
             self.model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32).to(runtime.device).eval()
         # Only these are converted, so that on a CPU the table of words stays in its file.
-        for layer in (each for each in self.model.modules() if isinstance(each, torch.nn.Linear)):
-            layer.to(runtime.dtype)
+        packed = runtime.device.type == "cpu" and runtime.dtype == torch.float32 and has_onednn_kernels()
+        for place, layer in list(self.model.named_modules()):
+            if isinstance(layer, nn.Linear):
+                self.model.set_submodule(place, PackedLinear(layer) if packed else layer.to(runtime.dtype))
         self.tokenizer.no_padding()
         self.tokenizer.enable_truncation(MAX_TOKENS)
         self.name, self.runtime, self.width = name, runtime, int(self.model.config.hidden_size)

@@ -30,7 +30,7 @@ def notes_on(text: str, model: VideoCLIP) -> tuple[str, ...]:
         notes.append(f"Only the first {model.max_tokens} tokens of the query were read. Put what matters first.")
     if _reads_only_english(model.spec.backbone) and is_foreign(text):
         notes.append(
-            "The query does not look English, which is all that this library's model reads. "
+            "The query does not look English, and this library's pictures can be found only in English. "
             "Ask in English, or index with --backbone ViT-B-16-SigLIP2."
         )
     return tuple(notes)

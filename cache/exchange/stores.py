@@ -82,7 +82,7 @@ class BigFile(Store):
         rows = self.rows(key)
         features = np.empty((len(rows), self.width), "<f4")
         breaks = np.flatnonzero(np.diff(rows) != 1) + 1
-        with (self.path / "feature.bin").open("rb") as file:
+        with (self.path / "feature.bin").open("rb", buffering=0) as file:  # the rows may lie far apart
             for first, stretch in zip(rows[[0, *breaks]].tolist(), np.split(features, breaks)):
                 file.seek(4 * self.width * first)
                 file.readinto(stretch.data)

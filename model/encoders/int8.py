@@ -21,11 +21,6 @@ FLOOR, STEPS_BELOW_ZERO = -0.28, 16
 TINY = 1e-6
 
 
-def has_int8() -> bool:
-    """Elsewhere oneDNN has only a reference kernel, which is far slower than floating point."""
-    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-
-
 def _weight_steps(weight: Tensor) -> Tensor:
     """Of each output. Without VNNI, oneDNN adds two neighbouring products in 16 bits, so their sum must fit as well."""
     largest = torch.maximum(weight.amax(1), -weight.amin(1))

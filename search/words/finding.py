@@ -15,6 +15,7 @@ from ..hubs import WEAK_BELOW
 from .store import Store, open_store, signs_of
 
 BY_SIGNS, BY_BITS, BY_MEANING, BY_WORDS = 2000, 250, 60, 40  # lines that each step of the search passes on
+LINES_IN_CACHE = 1 << 13
 RARE = 3000  # lines. A commoner word's count is estimated, and it finds a line only with the query's other words
 # From a line's score to the scale of a picture's `strength`. docs/words.md has the measurement.
 JUST_A_MATCH, STRENGTH_A_POINT, ALL_WORDS = 0.65, 5.0, 0.35
@@ -92,9 +93,9 @@ class Words:
 
     def _by_meaning(self, store: Store, vector: np.ndarray, places: np.ndarray, count: int) -> np.ndarray:
         if len(places) > (wanted := max(BY_SIGNS, 2 * count)):
-            differing = np.zeros(len(self.numbers), np.uint16)
-            for signs, own in zip(self.signs, signs_of(vector[None])[0]):
-                differing += np.bitwise_count(signs ^ own)
+            own = signs_of(vector[None]).T
+            blocks = np.split(self.signs, range(LINES_IN_CACHE, len(self.numbers), LINES_IN_CACHE), axis=1)
+            differing = np.concatenate([np.bitwise_count(signs ^ own).sum(0, np.uint16) for signs in blocks])
             distances = differing[places].astype(np.int32)  # without AVX-512, 16 bits partition nine times as slowly
             near = places[distances <= np.partition(distances, wanted)[wanted]]
             places = near[np.argsort(differing[near], kind="stable")[:wanted]]

@@ -1,10 +1,12 @@
 """A library over the months: long recordings, growth, several folders, and forgetting."""
 
 import shutil
+import sys
 import zlib
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from support import command, result_of, write_video
 
@@ -107,6 +109,14 @@ def test_videos_leave_a_large_library_and_return_whole(large, encoded):
     forget("v/a"), forget("v/b")
     assert not Path("library.h5.volumes").exists()
     assert (open_cache("library.h5").clips.embeddings[:] == large.cache.clips.embeddings[-2:]).all()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts the bytes that a process reads")
+def test_reading_a_clip_of_a_volume_reads_no_others(large):
+    embeddings, process = open_cache("library.h5").clips.embeddings, psutil.Process()
+    before = process.io_counters().read_chars
+    clip = embeddings[np.array([0])]
+    assert clip.nbytes <= process.io_counters().read_chars - before < 2 * clip.nbytes
 
 
 def test_a_library_without_its_volumes_says_so(large):

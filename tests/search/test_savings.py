@@ -13,14 +13,15 @@ from torch.nn import functional as F
 
 from prvr.cache import open_cache
 from prvr.model import load_adapter, pick_runtime
-from prvr.model.encoders.int8 import Int8Linear, has_int8
+from prvr.model.device import has_onednn_kernels
+from prvr.model.encoders.int8 import Int8Linear
 from prvr.model.identity import plain_adapter
 from prvr.search import index_folder, open_library
 from prvr.search.changes import Changes
 from prvr.video.picture import Keeping
 from prvr.video.sampler import ClipPlan, sample_clips
 
-needs_int8 = pytest.mark.skipif(not has_int8(), reason="int8 needs an x86 CPU with AVX2")
+needs_int8 = pytest.mark.skipif(not has_onednn_kernels(), reason="int8 needs an x86 CPU with AVX2")
 
 
 @torch.no_grad()

@@ -3,12 +3,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+import transformers
 from playwright.sync_api import expect
 from serving import SCREENS, chromium, serving, tab
 from support import SHARED, command, ffmpeg, result_of, write_srt, write_video
 
 from prvr.cache import encode
-from prvr.model import speech
+from prvr.model import pick_runtime, speech
 from prvr.model.sentences import SENTENCE_MODEL, SentenceEncoder
 from prvr.search import Hit, forget, index_folder, library_info, open_library
 from prvr.search.hits import one_list
@@ -43,6 +45,14 @@ def test_exact_words_find_their_lines_whatever_the_case_accents_endings_or_scrip
     assert first('Okonkwo" AND (measuring* a glacier') == ("lecture", 30, 35)
     assert first("number 3", under="v/other")[0] == "talk" and first("?!")
     assert not open_library().search("Okonkwo", tracks="words", under="v/silent.mp4")
+
+
+def test_the_sentence_encoder_gives_the_mean_of_transformers_own_tokens(sentences):
+    encoder, texts = SentenceEncoder(sentences, pick_runtime("cpu", "fp32")), ["a", "who invented printing", "b"]
+    plain = transformers.AutoModel.from_pretrained(sentences)
+    for text, vector in zip(texts, encoder(texts)):
+        mean = plain(torch.tensor([encoder.tokenizer.encode(text).ids])).last_hidden_state[0].mean(0).detach()
+        assert vector == pytest.approx((mean / mean.norm()).numpy(), abs=1e-5)
 
 
 def test_tracks_choose_what_is_searched_and_a_result_shows_its_words(library, capsys):
