@@ -42,7 +42,7 @@ def qvhighlights_answers(gallery: Gallery) -> qvhighlights.Answers:
     durations, video = gallery.cache.videos["duration"].to_numpy(), gallery.cache.queries.video
     saliency, step = [np.empty(0)] * len(video), qvhighlights.RATED_SECONDS
     for curves in own_curves(gallery):
-        middles = step * (np.arange(max(1, durations[video[curves.rows[0]]] // step)) + 0.5)
+        middles = step * (np.arange(max(1, int(durations[video[curves.rows[0]]] // step))) + 0.5)
         for row, scores in zip(curves.rows, curves.scores):
             saliency[row] = np.interp(middles, curves.times, scores).round(6)
     return qvhighlights.Answers(_own_moments(gallery, qvhighlights.WINDOWS), saliency)
