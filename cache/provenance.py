@@ -69,7 +69,8 @@ def name_model(adapter: Adapter, run: Path | None) -> str:
     if run is None and adapter.spec.backbone.startswith(IMPORTED):
         return f"imported features: {adapter.spec.backbone.removeprefix(IMPORTED)}"
     if run is None:
-        return f"plain {'CLIP ' * adapter.spec.backbone.endswith(':openai')}{adapter.spec.backbone}"
+        backbone = adapter.spec.backbone
+        return f"plain CLIP {backbone}" if backbone.endswith(":openai") else f"plain {backbone}"
     if adapter.epoch == 0:
         return f"{run}, as it started, which no epoch beat"
     return f"{run}, epoch {adapter.epoch} of {adapter.origin['epochs']}" if adapter.epoch else str(run)
