@@ -33,7 +33,8 @@ def find_files(benchmark: Benchmark, location: Path, split: str) -> list[Path]:
     others = [path for path in files if path.name not in spoken_for]
     if location.is_file():  # named outright, it is of the last split that prep makes by default, unless it says
         others = others or [path for path in files if path.name == source.companion]
-        return [path for path in others if (split_in_name(path) or default_splits(benchmark)[-1]) == split]
+        names = {split, split_in_name(Path(source.files[0]))}  # the val of Charades and MSR-VTT is published as test
+        return [path for path in others if (split_in_name(path) or default_splits(benchmark)[-1]) in names]
     return _at_most_one([path for path in others if split_in_name(path) == split and path.suffix != ".json"], split)
 
 

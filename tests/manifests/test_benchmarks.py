@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 from support import SHARED, write_jsonl
 
+from prvr import UserError
 from prvr.prep import prepare
 
 ANNOTATIONS = SHARED / "annotations"
@@ -82,6 +83,13 @@ def test_a_benchmark_takes_tvr_style_files_and_says_when_they_are_not_the_publis
     splits, _, queries = manifests("charades", tmp_path / "files")
     assert list(queries.query_id) == ["train#enc#0", "val#enc#0"]
     assert "NOT the published 1,334 videos" in splits["val"]["protocol"]
+
+
+def test_a_file_called_test_is_the_val_split_only_where_that_is_published_as_test(tmp_path):
+    file = write_jsonl(tmp_path / "my_test.jsonl", [{"vid_name": "a", "desc": "x", "duration": 9, "ts": [1, 2]}])
+    assert list(manifests("charades", file)[0]) == ["val"]
+    with pytest.raises(UserError, match="has no val annotations"):
+        manifests("tvr", file)
 
 
 @pytest.mark.shared
