@@ -1,11 +1,18 @@
 """The commands, one after the other, as the README shows them."""
 
+import io
 import json
 import shutil
 from pathlib import Path
 
+import av
+import open_clip
+import pandas as pd
 import pytest
-from support import SHARED, command, result_of, write_frames, write_jsonl
+import torch
+from PIL import Image
+from support import SHARED, command, result_of, unit, write_frames, write_jsonl
+from torchvision.transforms import CenterCrop
 
 from prvr.manifests.benchmarks import load_benchmark
 
@@ -70,6 +77,35 @@ def test_real_charades_videos_reach_a_grounding_table(capsys):
     )
     assert command("prvr-eval retrieval --json") == 0
     assert json.loads(capsys.readouterr().out)["R@1"] > 20  # chance is 10
+
+
+def documented_frames(path, count):
+    """The middle frame of each part: square-pixel, centre-cropped, and saved as a JPEG."""
+    with av.open(path) as container:
+        frames, aspect = list(container.decode(video=0)), container.streams.video[0].sample_aspect_ratio or 1
+    for part in range(count):
+        picture, file = frames[(2 * part + 1) * len(frames) // (2 * count)].to_image(), io.BytesIO()
+        picture = picture.resize((round(picture.width * aspect), picture.height))
+        CenterCrop(224)(picture).save(file, "JPEG", quality=95)
+        yield Image.open(file)
+
+
+@pytest.mark.shared
+@pytest.mark.weights
+@torch.no_grad()
+def test_real_msrvtt_clips_score_as_in_a_plain_open_clip_script():
+    table, videos = pd.read_csv(SHARED / "videos/msrvtt_480.csv").head(8), SHARED / "videos/msrvtt"
+    table.to_csv("test.csv", index=False)
+    assert command("prvr-prep msrvtt --annotations test.csv --videos", videos) == 0
+    assert command("prvr-eval ranking --shards shards/msrvtt --precision fp32 --out run.csv") == 0
+    scores = pd.read_csv("run.csv").pivot(index="query", columns="video_id", values="score")
+
+    model, _, preprocess = open_clip.create_model_and_transforms("ViT-B-32-quickgelu", "openai")
+    queries = unit(model.encode_text(open_clip.tokenize(table["sentence"].tolist())))
+    for name in table["video_id"]:
+        frames = torch.stack([preprocess(frame) for frame in documented_frames(videos / f"{name}.mp4", 12)])
+        expected = queries @ unit(unit(model.encode_image(frames)).mean(0))
+        assert scores.loc[table["sentence"], name].to_numpy() == pytest.approx(expected, abs=0.015), name
 
 
 @pytest.mark.slow

@@ -1,4 +1,3 @@
-import json
 import shutil
 from pathlib import Path
 
@@ -7,7 +6,7 @@ import open_clip
 import pytest
 import torch
 from PIL import Image
-from support import SHARED, command, contents, moving_picture, unit, write_jsonl
+from support import command, contents, moving_picture, unit, write_jsonl
 
 from prvr import UserError
 from prvr.cache import build_cache, export_features, export_model
@@ -200,16 +199,6 @@ def test_velociti_is_scored_per_test_and_never_trained_on(raw, backbone, event_s
     for sources in ([shards], [event_shards, shards]):
         with pytest.raises(UserError, match="licence forbids"):
             train(sources, backbone=backbone)
-
-
-@pytest.mark.shared
-@pytest.mark.weights
-@pytest.mark.timeout(1800)
-def test_plain_clip_on_real_msrvtt_clips(capsys):
-    files = ["--annotations", SHARED / "videos/msrvtt_480.csv", "--videos", SHARED / "videos/msrvtt"]
-    assert command("prvr-prep msrvtt", *files) == command("prvr-eval retrieval --shards shards/msrvtt --json") == 0
-    result = json.loads(capsys.readouterr().out)
-    assert [result[f"R@{k}"] for k in (1, 5, 10)] == pytest.approx([36.7, 61.9, 70.6], abs=1.5)
 
 
 def test_a_spec_refuses_packed_and_split_lora_together():
