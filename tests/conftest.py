@@ -25,6 +25,15 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not item.get_closest_marker("timeout"))
 
 
+def pytest_runtest_setup(item):
+    """This comes before every fixture, so that none is built for a test that skips."""
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("there is no CUDA device")
+
+
 @pytest.fixture(autouse=True)
 def _environment(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -32,11 +41,6 @@ def _environment(request, tmp_path, monkeypatch):
         lacking(f"third parties' test data is not at {SHARED}; set PRVR_TEST_DATA")
     if request.node.get_closest_marker("weights"):
         request.getfixturevalue("downloaded")("ViT-B-32")
-    if request.node.get_closest_marker("gpu"):
-        import torch
-
-        if not torch.cuda.is_available():
-            pytest.skip("there is no CUDA device")
 
 
 @pytest.fixture(scope="session")

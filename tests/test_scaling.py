@@ -96,10 +96,15 @@ def test_sigterm_saves_and_the_run_resumes_with_another_number_of_ranks(shards, 
 
 
 @pytest.fixture
-def nodes(monkeypatch):
+def ray_settings(monkeypatch):
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_worker_niceness", "0")  # at Ray's 15, its workers starve beside other tests
+
+
+@pytest.fixture
+def nodes(ray_settings, monkeypatch):
     """Two nodes of a core each."""
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # keeps Ray on loopback
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     from ray.cluster_utils import Cluster
 
     node = {"num_cpus": 1, "object_store_memory": 100_000_000, "node_ip_address": "127.0.0.1"}
@@ -145,8 +150,8 @@ def test_a_two_node_cluster_that_loses_workers_gives_one_machines_output(nodes, 
     np.testing.assert_allclose(ours.clips.embeddings[:], local.clips.embeddings[:], atol=1e-3)
 
 
-def test_a_script_packs_by_itself_after_a_cluster_of_its_own(raw, shards, monkeypatch):
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+@pytest.mark.usefixtures("ray_settings")
+def test_a_script_packs_by_itself_after_a_cluster_of_its_own(raw, shards):
     options = as_source(raw)
     calls = f"prepare('custom', 'ray', ray='local', **{options}); prepare('custom', 'local', **{options})"
     subprocess.run([sys.executable, "-c", f"from prvr.prep import prepare; {calls}"], check=True)
