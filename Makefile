@@ -7,7 +7,7 @@ CPU_TORCH = $(BIN)/pip install --retries 1 --index-url $(TORCH_INDEX) torch torc
 # OpenTimelineIO is compiled, as it has no wheel for this Python. These make it find the right Python, and skip optimising.
 TIMELINE_BUILD = -DPYBIND11_FINDPYTHON=ON -DCMAKE_CXX_FLAGS_RELEASE=-DNDEBUG -DCMAKE_INTERPROCEDURAL_OPTIMIZATION=OFF
 
-.PHONY: install demo demo-srl test lint bench gpu-check
+.PHONY: install demo demo-srl test lint check-installs bench gpu-check
 
 install: .venv/.installed
 
@@ -44,6 +44,9 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
+
+check-installs:
+	.ci/installs
 
 # The peers of packing and indexing have no wheels for some machines, so they are installed only for those.
 bench: install
