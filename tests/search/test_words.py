@@ -1,4 +1,5 @@
 import csv
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -169,3 +170,19 @@ def test_speech_is_found_to_the_second_resumes_and_is_never_invented(backbone, o
     assert len(every) >= 8 and all(
         any(start - 1 < hit.start < hit.end < start + 11 for start in starts) for hit in every
     )
+
+
+@pytest.mark.shared
+@pytest.mark.slow
+def test_real_clips_are_found_by_what_is_said_and_those_without_clear_speech_get_no_words(backbone, on_the_hub):
+    """The voice detector hears nothing in video24 and video7202. In video1820 it does, and Whisper only guesses."""
+    on_the_hub(SENTENCE_MODEL), on_the_hub(WHISPER)
+    Path("v").mkdir()
+    for number in (176, 9560, 24, 7202, 1820):
+        shutil.copy(SHARED / f"videos/with_sound/video{number}.mp4", "v")
+    index_folder("v", backbone=backbone, speech=True)
+    library = open_library()
+    for text, name, second in [("Amish", "video176", 10), ("computers matter in every career", "video9560", 4)]:
+        (hit,) = library.search(text, 1, tracks="words")
+        assert Path(hit.video).stem == name and hit.start < second < hit.end, text
+    assert {Path(hit.video).stem for hit in library.search("music", 100, tracks="words")} == {"video176", "video9560"}
