@@ -1,6 +1,5 @@
 """Each long command is killed at random points and runs out of disk, and must still end as if nothing had happened."""
 
-import multiprocessing
 import os
 import resource
 import shutil
@@ -16,6 +15,7 @@ import numpy as np
 import psutil
 import pytest
 from chat_server import chatting
+from forked import start_command
 from support import BIN, as_source, command, contents, write_video
 
 from prvr.cache import build_cache
@@ -23,35 +23,21 @@ from prvr.cache import build_cache
 pytestmark = pytest.mark.slow
 
 KILLS = 20
-
-# Children are forked from a process that has done the slow imports, and nothing else.
-forks = multiprocessing.get_context("forkserver")
-forks.set_forkserver_preload(
-    ["peft", "torch.utils.tensorboard", "prvr.train.job", "prvr.search.library", "prvr.prep.job"]
-)
-
-
-def start(line, file_size=resource.RLIM_INFINITY):
-    """Run a command with small units of work, so that there are many points between them."""
-    child = forks.Process(target=exec, args=(CHILD, {"line": line, "file_size": file_size, "folder": Path.cwd()}))
-    child.start()
-    return child
-
-
-CHILD = """
-import importlib, os, resource, sys
+SMALL_UNITS = """
+import resource
 from prvr.cache import encode
 from prvr.prep import pack
 from prvr.search import writer
 from prvr.train import loop
 
-os.chdir(folder)
 pack.FRAMES_A_SHARD, encode.FRAMES_A_BATCH, loop.SAVE_EVERY_SECONDS, writer.PUBLISH_EVERY_SECONDS = 24, 4, 0, 0
-sys.stdout = sys.stderr = open("said.txt", "w", buffering=1)
-resource.setrlimit(resource.RLIMIT_FSIZE, (file_size, file_size))
-sys.argv = line.split()
-importlib.import_module(f"prvr.{sys.argv[0][5:]}.cli").main()
+resource.setrlimit(resource.RLIMIT_FSIZE, ({0}, {0}))
 """
+
+
+def start(line, file_size=resource.RLIM_INFINITY):
+    """Run a command with small units of work, so that there are many points between them."""
+    return start_command(line, first=SMALL_UNITS.format(file_size))
 
 
 def finish(line, **limits):

@@ -7,7 +7,9 @@ from prvr.dataset import Dataset, stream, web_dataset
 def test_a_split_is_a_stock_pipeline_with_its_captions(shards):
     split = Dataset(shards).split("val")
     pipeline = web_dataset(shards, "val").shuffle(3)
-    loader = torch.utils.data.DataLoader(pipeline, batch_size=None, num_workers=1, collate_fn=dict)
+    # Spawning pickles the pipeline too, and need not wait for the imports of forked.py's fork server.
+    options = {"num_workers": 1, "multiprocessing_context": "spawn"}
+    loader = torch.utils.data.DataLoader(pipeline, batch_size=None, collate_fn=dict, **options)
     samples = {sample["video_id"]: sample for sample in loader}
     batch = next(stream(split, [np.arange(5)]))
     assert sorted(samples) == list(split.clips.video_id)

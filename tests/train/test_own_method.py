@@ -3,8 +3,6 @@
 import json
 import re
 import shutil
-import signal
-import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import BIN, ROOT, command, contents, result_of, slow_ranks, start_beaten, unit
+from forked import in_new_process, start_command
+from support import ROOT, command, contents, result_of, slow_ranks, start_beaten, unit
 
 from prvr import UserError
 from prvr.cache import build_cache, open_cache
@@ -27,21 +26,16 @@ from prvr.train.summary import summary_table
 EXAMPLE = ROOT / "examples/neighbours.py"
 
 
-def in_new_process(line, *more):
-    name, *arguments = line.split()
-    return subprocess.run([BIN / name, *arguments, *map(str, more)], capture_output=True, text=True)
-
-
 @pytest.mark.slow
 def test_the_example_is_killed_resumed_reloaded_compared_and_searched_with(shards, backbone, run, raw):
     shutil.copy(EXAMPLE, "my.py")
     mine, options = "--recipe my.py:Neighbours", f"--shards {shards} --backbone {backbone} --epochs 12 --batch-size 4"
     line = f"prvr-train {mine} {options} --set sharpness=20"
-    with subprocess.Popen([BIN / "prvr-train", *line.split()[1:]]) as training:
-        while State.load(Path("runs/custom-Neighbours")).step < 6:
-            assert training.poll() is None
-            time.sleep(0.02)
-        training.send_signal(signal.SIGKILL)
+    training = start_command(line)
+    while State.load(Path("runs/custom-Neighbours")).step < 6:
+        assert training.is_alive()
+        time.sleep(0.02)
+    training.kill(), training.join()
     assert "Continuing after step" in in_new_process(line).stderr and command(f"{line} --out unbroken") == 0
     assert contents("runs/custom-Neighbours")["last.safetensors"] == contents("unbroken")["last.safetensors"]
 
@@ -183,7 +177,7 @@ def test_an_installed_method_needs_no_naming(shards, backbone, monkeypatch):
     Path("site/mine-1.dist-info/METADATA").write_text("Name: mine\nVersion: 1\n")
     Path("site/mine-1.dist-info/entry_points.txt").write_text("[prvr.recipes]\nInstalled = mine:Installed\n")
     Path("site/mine.py").write_text(EXAMPLE.read_text().replace("Neighbours", "Installed"))
-    monkeypatch.syspath_prepend("site"), monkeypatch.setenv("PYTHONPATH", "site", prepend=":")
+    monkeypatch.syspath_prepend("site")
     assert command(f"prvr-train --shards {shards} --backbone {backbone} --epochs 1 --recipe Installed") == 0
     assert "the method's own" in in_new_process("prvr-eval retrieval").stdout
 
