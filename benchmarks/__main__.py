@@ -7,6 +7,8 @@ from pathlib import Path
 
 import torch
 
+from prvr.common.console import say
+
 from .inputs import Inputs
 
 STAGES = [
@@ -36,9 +38,13 @@ if unknown := set(options.stages) - set(STAGES):
 
 gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
 cores = f"{len(os.sched_getaffinity(0))} cores ({torch.backends.cpu.get_cpu_capability()})"
-print(f"{cores}, {gpu}, torch {torch.__version__}")
-print("\n| Stage | prvr | Beside | Its time | Ratio | Note |\n|---|---:|---|---:|---:|---|")
-for stage in options.stages or STAGES:
-    inputs = Inputs(options.work.resolve(), options.data)
-    for row in import_module(f"benchmarks.{stage}").run(inputs):
-        print(row, flush=True)
+inputs, rows = Inputs(options.work.resolve(), options.data), []
+try:
+    for stage in options.stages or STAGES:
+        say(f"Timing {stage}.")
+        for row in import_module(f"benchmarks.{stage}").run(inputs):
+            say(str(row))
+            rows.append(row)
+finally:  # the table comes last, so that no message breaks it up, and also after an error or Ctrl-C
+    print(f"\n{cores}, {gpu}, torch {torch.__version__}\n")
+    print("| Stage | prvr | Beside | Its time | Ratio | Note |", "|---|---:|---|---:|---:|---|", *rows, sep="\n")
