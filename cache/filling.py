@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..common.console import progress, say
+from ..common.console import counted, progress, say
 from ..common.formats import digest
 from ..dataset.folder import Split
 from ..model.clip import VideoCLIP
@@ -44,7 +44,7 @@ def fill_cache(
         cache = replace(cache, bank=old.bank)
         prints |= {"bank": bank} if (bank := old.about.fingerprints.get("bank")) else {}
     if cut := cache.data.queries_cut:
-        say(f"{cut:,} queries are longer than {model.max_tokens} tokens, and were cut.")
+        say(f"Cut {counted(cut, 'query', 'queries')} to the model's {model.max_tokens} tokens.")
     write_cache(path, replace(cache, about=replace(cache.data, **about)), clips, len(split.clips))
     parts.clear()
 

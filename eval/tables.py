@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from html import escape as html_escape
 from typing import Any
 
-from ..common.console import format_cell, show, show_table
+from ..common.console import counted, format_cell, show, show_table
 from ..common.formats import Json
 from .grid import TEMPERATURES
 
@@ -178,7 +178,7 @@ def grounding_table(result: Json) -> Table:
 
 def _left_out(result: Json) -> list[str]:
     count = result["queries_without_moment"]
-    return [f"Left out: {count:,} queries without a moment."] if count else []
+    return [f"Left out: {counted(count, 'query', 'queries')} without a moment."] if count else []
 
 
 def _mark_trivial(names: list[str], trivial: list[str]) -> tuple[list[str], list[str]]:

@@ -97,9 +97,8 @@ def pack_dataset(
     check_for_copies(output, output.contents(), before=False)
     if damaged := output.damaged():
         lines = listing(f"{media.get(name, name)}: {describe_damage(spans)}" for (_, name), spans in damaged.items())
-        say(
-            f"{len(damaged):,} videos are damaged in places. No frame is taken from those, and results say so:\n{lines}"
-        )
+        some = counted(len(damaged), "video is", "videos are")
+        say(f"{some} damaged in places. No frame is taken from those, and results say so:\n{lines}")
     return missing | failures
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from ..common.console import say
+from ..common.console import counted, say
 from ..common.errors import Damaged, UserError, listing
 from ..common.files import claim_folder, exclusive, write_atomic
 from ..common.formats import Json, differences
@@ -50,7 +50,7 @@ def run_in(
         if refusal:
             raise refusal
         if state is None:
-            say(f"Nothing left to do: {folder} has had its {read_metrics(folder)[-1]['epoch']} epochs.")
+            say(f"Nothing left to do: {folder} has had its {counted(read_metrics(folder)[-1]['epoch'], 'epoch')}.")
             return folder
 
         torch.manual_seed(plan.training.seed)
@@ -70,7 +70,7 @@ def run_in(
             write_atomic(folder / INFO, FORMAT.dumps(info | {"spec": asdict(recipe.spec), "notes": notes}))
         numbers = sum(tensor.numel() for tensor in trainer.trained.values())
         where = f"{recipe.runtime}" + f", in {world.size} processes" * (world.size > 1)
-        say(f"Training {numbers:,} numbers for {trainer.steps:,} steps, on {where}.")
+        say(f"Training {numbers:,} numbers for {counted(trainer.steps, 'step')}, on {where}.")
         trainer.fit()
     return folder
 
